@@ -66,14 +66,17 @@ class Sweep:
 def open_sweep(location: str | os.PathLike[str] | None = None) -> Sweep:
     """Open a results folder, local or under s3://, whether or not its sweep has finished.
 
-    The default is `$PLASTICITY_RESULTS`, or else `results/quick`, here or in the parent folder.
+    The default is `$PLASTICITY_RESULTS`. Without it, it is `results/quick`, or else the
+    `results/reproduce` that comes with a clone, here or in the parent folder.
     """
     if location is None:
-        location = os.environ.get("PLASTICITY_RESULTS") or _quick_results()
+        location = os.environ.get("PLASTICITY_RESULTS") or _nearby_results()
     return Sweep(load_results(location))
 
 
-def _quick_results() -> Path:
+def _nearby_results() -> Path:
     # Jupyter runs a notebook in its own folder, one below the checkout's root.
-    here, above = Path("results/quick"), Path("../results/quick")
-    return above if above.is_dir() and not here.is_dir() else here
+    folders = [
+        Path(root, "results", space) for space in ("quick", "reproduce") for root in (".", "..")
+    ]
+    return next((folder for folder in folders if folder.is_dir()), folders[0])

@@ -19,6 +19,7 @@ def checkout(tmp_path_factory):
     (root / "notebooks").mkdir()
     snr = cell("snr", lambda seed, eta: eta + wobble(seed), {"eta": [0.1, 0.2]})
     build(root / "results/quick", cell("none"), snr)
+    build(root / "results/reproduce", cell("none"))
     return root
 
 
@@ -59,3 +60,12 @@ def test_quicks_results_are_the_default(checkout, monkeypatch, start):
     monkeypatch.delenv("PLASTICITY_RESULTS", raising=False)
     monkeypatch.chdir(checkout / start)
     assert analysis.open_sweep().results.location == str(checkout / "results/quick")
+
+
+@pytest.mark.parametrize("start", [".", "notebooks"])
+def test_a_fresh_clone_opens_its_own_results(tmp_path, monkeypatch, start):
+    build(tmp_path / "results/reproduce", cell("none"))
+    (tmp_path / "notebooks").mkdir()
+    monkeypatch.delenv("PLASTICITY_RESULTS", raising=False)
+    monkeypatch.chdir(tmp_path / start)
+    assert analysis.open_sweep().results.location == str(tmp_path / "results/reproduce")
