@@ -7,8 +7,25 @@ blocks:
     algorithms:
       none: {}
       snr: {eta: 0.02}
+      cbp: {rate: 1e-4}
+      redo: {period: 4, tau: 0}
+      l2: {strength: 1e-3}
+      l2_init: {strength: 1e-3}
+      shrink_perturb: {shrink: 1e-5, sigma: 1e-4}
+      layer_norm: {}
 
   - problems: [random_label_cifar]
     optimizers: [sgd]
     algorithms:
+      none: {}
+      snr: {eta: 0.04}
+      cbp: {rate: 1e-4}
+      redo: {period: 1, tau: 0.16}
+      l2_init: {strength: 1e-3}
+
+  - problems: [random_label_cifar]
+    optimizers: [adam]
+    algorithms:
+      none: {}
+      snr: {eta: 0.04}
       l2_init: {strength: 1e-3}
