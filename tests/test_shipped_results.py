@@ -1,15 +1,15 @@
 """The results in the repository: real ones of format 1, which every release must open."""
 
 import json
-import shutil
+import re
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from plasticity_sweep import analysis, load_results, run_sweep
-from plasticity_sweep.results import Store
 from plasticity_sweep.space import load_space
+from tests.plugins.examples import write_examples
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "results" / "reproduce"
@@ -64,3 +64,23 @@ def test_a_launch_finds_the_stored_runs(real_data, capsys):
     cells = {"problems": "permuted_mnist", "optimizers": "sgd"}
     run_sweep("reproduce", out=FOLDER, data=real_data, dry_run=True, **cells)
     assert "168 stored already, 0 to do" in capsys.readouterr().out
+
+
+def test_best_holds_the_winners(results):
+    selected = results.selection.query("status == 'selected'")
+    winners = {
+        "/".join(getattr(cell, key) for key in CELL): [json.loads(cell.hyperparameters)]
+        for cell in selected.itertuples()
+    }
+    assert winners == {
+        cell.label: [configuration.hyperparameters for configuration in cell.configurations]
+        for cell in load_space("best").cells
+    }
+
+
+def test_the_manuals_comparison_trains_only_the_new_method(real_data, tmp_path, capsys):
+    space = write_examples(tmp_path) / "compare.yaml"
+    space.write_text(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
+    cells = {"problems": "permuted_mnist", "optimizers": "sgd"}
+    run_sweep(space, out=FOLDER, data=real_data, dry_run=True, **cells)
+    assert "9 cells, 48 runs, 40 stored already, 8 to do" in capsys.readouterr().out
