@@ -14,6 +14,18 @@ blocks:
       shrink_perturb: {shrink: 1e-5, sigma: 1e-4}
       layer_norm: {}
 
+  - problems: [permuted_mnist]
+    optimizers: [adam]
+    algorithms:
+      none: {}
+      snr: {eta: 0.08}
+      cbp: {rate: 0.01}
+      redo: {period: 1, tau: 0.32}
+      l2: {strength: 1e-3}
+      l2_init: {strength: 1e-3}
+      shrink_perturb: {shrink: 1e-4, sigma: 0.01}
+      layer_norm: {}
+
   - problems: [random_label_cifar]
     optimizers: [sgd]
     algorithms:
