@@ -26,6 +26,20 @@ blocks:
       shrink_perturb: {shrink: 1e-4, sigma: 0.01}
       layer_norm: {}
 
+  - problems: [random_label_mnist]
+    optimizers: [sgd]
+    algorithms:
+      none: {}
+      snr: {eta: 0.02}
+      l2_init: {strength: 1e-3}
+
+  - problems: [random_label_mnist]
+    optimizers: [adam]
+    algorithms:
+      none: {}
+      snr: {eta: 0.08}
+      l2_init: {strength: 1e-4}
+
   - problems: [random_label_cifar]
     optimizers: [sgd]
     algorithms:
