@@ -1,5 +1,6 @@
 # The winners of `reproduce`, as tuned baselines: nothing here is tuned again. They were chosen on
-# one seed and the first tasks only. docs/results.md has the method, and shows how to add your own.
+# one seed and the first tasks only. CBP and L2 Init on Random Label CIFAR come from finer grids.
+# docs/results.md has the method, and shows how to add your own.
 seeds: {tune: 0, final: 5}
 blocks:
   - problems: [permuted_mnist]
@@ -45,9 +46,9 @@ blocks:
     algorithms:
       none: {}
       snr: {eta: 0.04}
-      cbp: {rate: 1e-4}
+      cbp: {rate: 1e-3}
       redo: {period: 1, tau: 0.16}
-      l2_init: {strength: 1e-3}
+      l2_init: {strength: 0.01}
 
   - problems: [random_label_cifar]
     optimizers: [adam]

@@ -2,12 +2,14 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from plasticity_sweep import analysis, load_results, run_sweep
+from plasticity_sweep.results import Store
 from plasticity_sweep.space import load_space
 from tests.plugins.examples import write_examples
 
@@ -15,30 +17,28 @@ ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "results" / "reproduce"
 PAGE = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
 CELL = ["problem", "optimizer", "algorithm"]
+RETUNED = {"random_label_cifar/sgd/cbp", "random_label_cifar/sgd/l2_init"}
 
 
-@pytest.fixture(scope="module")
-def results():
-    return load_results(FOLDER)
-
-
-@pytest.fixture(scope="module")
-def reported(results):
+def accuracies(results):
     return results.summary.query("metric == 'final_accuracy' and status == 'complete'")
 
 
-def test_the_summary_follows_from_the_stored_curves(results, reported):
-    assert results.complete
-    assert len(reported) == 30
-    for cell in reported.itertuples():
-        finals = results.runs.query("stage == 'final' and cell_id == @cell.cell_id")
-        curves = results.curves_of(finals["run_id"], ["accuracy"])
-        tasks = finals["tasks"].max()
-        assert len(curves) == cell.seeds * tasks
-        assert curves.query("task >= 0.9 * @tasks")["accuracy"].mean() == pytest.approx(cell.mean)
+def winners(results):
+    return {
+        "/".join(getattr(cell, key) for key in CELL): [json.loads(cell.hyperparameters)]
+        for cell in results.selection.query("status == 'selected'").itertuples()
+    }
 
 
-def test_the_manual_has_each_cell_with_its_verdict(reported):
+def baselines():
+    return {
+        cell.label: [configuration.hyperparameters for configuration in cell.configurations]
+        for cell in load_space("best").cells
+    }
+
+
+def assert_in_the_manual(reported):
     published = analysis.published_values().query("table == 5").set_index(CELL)
     for cell in reported.itertuples():
         theirs = published.loc[cell.problem, cell.optimizer, cell.algorithm]
@@ -55,6 +55,31 @@ def test_the_manual_has_each_cell_with_its_verdict(reported):
         assert " | ".join(row) in PAGE
 
 
+@pytest.fixture(scope="module")
+def results():
+    return load_results(FOLDER)
+
+
+@pytest.fixture(scope="module")
+def reported(results):
+    return accuracies(results)
+
+
+def test_the_summary_follows_from_the_stored_curves(results, reported):
+    assert results.complete
+    assert len(reported) == 30
+    for cell in reported.itertuples():
+        finals = results.runs.query("stage == 'final' and cell_id == @cell.cell_id")
+        curves = results.curves_of(finals["run_id"], ["accuracy"])
+        tasks = finals["tasks"].max()
+        assert len(curves) == cell.seeds * tasks
+        assert curves.query("task >= 0.9 * @tasks")["accuracy"].mean() == pytest.approx(cell.mean)
+
+
+def test_the_manual_has_each_cell_with_its_verdict(reported):
+    assert_in_the_manual(reported)
+
+
 def test_the_tables_open_without_the_package(results):
     for name in ("cells", "runs", "selection", "summary"):
         table = pd.read_parquet(FOLDER / f"{name}.parquet")
@@ -68,15 +93,24 @@ def test_a_launch_finds_the_stored_runs(real_data, capsys):
 
 
 def test_best_holds_the_winners(results):
-    selected = results.selection.query("status == 'selected'")
-    winners = {
-        "/".join(getattr(cell, key) for key in CELL): [json.loads(cell.hyperparameters)]
-        for cell in selected.itertuples()
-    }
-    assert winners == {
-        cell.label: [configuration.hyperparameters for configuration in cell.configurations]
-        for cell in load_space("best").cells
-    }
+    expected, best = winners(results), baselines()
+    assert best.keys() == expected.keys()
+    assert {label for label in best if best[label] != expected[label]} == RETUNED
+
+
+def test_the_finer_grids_are_stored_and_give_best_its_other_winners(real_data, tmp_path):
+    batches = list(real_data.glob("cifar-10-batches-bin/data_batch_*.bin"))
+    if sum(batch.stat().st_size for batch in batches) != 2000 * 3073:
+        pytest.skip("needs the part of CIFAR-10 that the shipped runs used")
+    out = shutil.copytree(FOLDER, tmp_path / "finer")
+    overrides = re.findall(r"'(algorithms\S+)'", PAGE)
+    cells = {"problems": "random_label_cifar", "optimizers": "sgd"}
+    assert run_sweep("reproduce", overrides, out=out, data=real_data, **cells) == 0
+    finer = load_results(out)
+    assert Store(out).stored_runs().keys() == Store(FOLDER).stored_runs().keys()
+    assert winners(finer).keys() >= RETUNED
+    assert winners(finer).items() <= baselines().items()
+    assert_in_the_manual(accuracies(finer))
 
 
 def test_the_manuals_comparison_trains_only_the_new_method(real_data, tmp_path, capsys):
