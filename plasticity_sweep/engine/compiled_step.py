@@ -24,8 +24,13 @@ from plasticity_sweep.engine.verdicts import Verdicts
 from plasticity_sweep.errors import InputError
 from plasticity_sweep.torch_private import writes_to
 
-#: Inductor would otherwise choose tiles and padding by timing them, and with them the last bits.
-OPTIONS: dict[str, Any] = {"deterministic": True, "shape_padding": False}
+OPTIONS: dict[str, Any] = {
+    # Inductor would otherwise choose tiles and padding by timing them, and with them the last bits.
+    "deterministic": True,
+    "shape_padding": False,
+    # In torch 2.11 this pass can put a weight's update before the backward pass has read it.
+    "reorder_for_peak_memory": False,
+}
 _LONGEST_CAUSE = 300
 
 _log = logging.getLogger(__name__)
@@ -103,7 +108,7 @@ class CompiledStep(TorchStep):
             snapshot.restore()
             batch = self.batches.next(self._size)
             recorded = self._record(batch, snapshot)
-        verdicts = Verdicts(identify(recorded, batch, state.recipe.precision.name))
+        verdicts = Verdicts(identify(recorded, batch, state.recipe.precision.name, OPTIONS))
         with verdicts.attempt() as has_passed, _as_fault():
             self._compiled = torch.compile(
                 recorded.forward, fullgraph=True, dynamic=False, options=OPTIONS

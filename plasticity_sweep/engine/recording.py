@@ -33,13 +33,13 @@ def tensors_of(graph: GraphModule) -> dict[str, Tensor]:
     return {name: getattr(graph, name) for name in names}
 
 
-def identify(graph: GraphModule, batch: Sequence[Tensor], precision: str) -> str:
+def identify(graph: GraphModule, batch: Sequence[Tensor], *settings: object) -> str:
     """The same for steps that compile to the same kernels, whatever their tensors hold."""
     device = batch[0].device
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
     tensors = [*batch, *tensors_of(graph).values()]
     layouts = [(each.shape, each.stride(), each.dtype) for each in tensors]
-    description = repr((graph.code, layouts, precision, hardware, torch.__version__))
+    description = repr((graph.code, layouts, settings, hardware, torch.__version__))
     return hashlib.sha256(description.encode()).hexdigest()[:20]
 
 
