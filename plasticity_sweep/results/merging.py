@@ -63,7 +63,7 @@ def merge_results(
                 *(target.location, len(hidden), earlier.name),
             )
     for source in manifests:
-        _copy_runs(source, target)
+        copy_runs(source, target)
     target.write_manifest(merged)
     return refresh(target, merged)
 
@@ -229,7 +229,7 @@ def _rebased(place: str, source: Store, target: Store) -> str:
     return absolute if target.storage.remote else os.path.relpath(absolute, target.location)
 
 
-def _copy_runs(source: Store, target: Store) -> None:
+def copy_runs(source: Store, target: Store) -> None:
     """All that are stored, of whichever space. Weights go first, as when a pack ends."""
     present = target.storage.sizes(WEIGHTS)
     for name, size in source.storage.sizes(WEIGHTS).items():
