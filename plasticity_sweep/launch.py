@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from plasticity_sweep import cli, cluster
 from plasticity_sweep.errors import InputError, SettingError, suggest
+from plasticity_sweep.shipped import default_results, shipped_results
 from plasticity_sweep.sweep.debugging import LAUNCH_REMEDY, skipping_breakpoints
 from plasticity_sweep.sweep.options import Options
 from plasticity_sweep.sweep.stopping import Stop
@@ -130,8 +131,26 @@ def _read_sweep(arguments: argparse.Namespace) -> "Sweep":
             raise InputError(f"--{name} is empty. Name a folder, or leave it out.")
     space = load_space(arguments.space, arguments.overrides)
     cells = space.choose(*(_names(getattr(arguments, name)) for name in _FILTERS))
-    out = Storage(arguments.out or Path("results", space.name)).location
+    out = Storage(arguments.out or _default_out(space.name, arguments.dry_run)).location
     return prepare_sweep(space, cells, out, options, data_folder(arguments.data))
+
+
+def _default_out(space: str, dry_run: bool) -> Path:
+    """A space with shipped results goes on in a folder beside them, which gets their runs."""
+    from plasticity_sweep.results import Store
+    from plasticity_sweep.results.merging import copy_runs
+    from plasticity_sweep.sweep.display import say
+
+    out, shipped = default_results(space), shipped_results(space)
+    if not shipped:
+        return out
+    say(f"{shipped} is shipped, and stays as it is. Its runs are reused, and results go to {out}.")
+    if dry_run:
+        return out if out.exists() else shipped
+    own = Store(out)
+    own.create()
+    copy_runs(Store(shipped), own)
+    return out
 
 
 def _launch_here(

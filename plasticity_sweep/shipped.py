@@ -1,4 +1,4 @@
-"""Finds the search spaces, cluster files and constraints that come with the package."""
+"""Finds the search spaces, cluster files, constraints and results that come with the project."""
 
 from pathlib import Path
 from typing import Literal
@@ -12,6 +12,17 @@ def shipped_files(folder: Literal["search_spaces", "clusters"]) -> dict[str, Pat
 def constraints_file() -> Path:
     """The tested version of every dependency, for `pip install --constraint`."""
     return _shipped("constraints.txt")
+
+
+def shipped_results(name: str) -> Path | None:
+    """`results/NAME`, if it is one of the folders that a clone brings."""
+    folder = Path("results", name)
+    return folder if (folder / "SHIPPED").exists() else None
+
+
+def default_results(name: str) -> Path:
+    """Where results go unless a folder is named. That is never into a shipped one."""
+    return Path("results", f"{name}-local" if shipped_results(name) else name)
 
 
 def _shipped(name: str) -> Path:

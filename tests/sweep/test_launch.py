@@ -263,3 +263,23 @@ def test_shards_that_download_their_data_describe_one_space(tmp_path, launch, mo
         assert launch("--space", space, "--shard", shard, "--out", shard[0])[0] == 0
         described.add(tuple(load_results(shard[0]).cells["cell_id"]))
     assert len(described) == 1
+
+
+def test_a_launch_reuses_shipped_results_and_leaves_them_alone(tmp_path, launch, monkeypatch):
+    def contents(folder):
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    monkeypatch.chdir(tmp_path)
+    space = write_space(tmp_path)
+    shipped, own = (tmp_path / "results" / f"{space.stem}{end}" for end in ("", "-local"))
+    assert launch("--space", space, "seeds.final=1")[0] == 0
+    (shipped / "SHIPPED").touch()
+    before = contents(shipped)
+
+    assert "2 to do" in launch("--space", space, "seeds.final=2", "--dry-run")[1]
+    assert not own.exists()
+    status, out, _ = launch("--space", space, "seeds.final=2")
+    assert status == 0 and "2 to do" in out and own.name in out
+    assert cli.main(["report", str(shipped), "--out", str(tmp_path / "report")]) == 0
+    assert contents(shipped) == before
+    assert len(load_results(own).runs) == len(load_results(shipped).runs) + 2
