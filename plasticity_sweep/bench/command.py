@@ -24,7 +24,7 @@ SECTIONS = {
     "machine": "the hardware and its matrix-multiply peak",
     "steps": "run-steps a second on one core, beside the plain loop",
     "targets": "a method of your own beside built-in ones, JAX and a bare PyTorch loop",
-    "gpu": "`steps` on a GPU, if there is one",
+    "gpu": "`steps` on a GPU, eager and compiled, if there is one",
     "gpu_code": "launches and bytes of the generated CUDA code, without a GPU",
     "studies": "the single-neuron problems",
     "memory": "a worker's memory, and its growth with the tasks",

@@ -1,4 +1,4 @@
-"""The `steps` section on a GPU, with large packs and by the wall clock."""
+"""The `steps` section on a GPU: large packs, eager and compiled, by the wall clock."""
 
 from collections.abc import Iterable
 

@@ -64,11 +64,14 @@ def run(options: Options, device: str = "cpu") -> Iterator[Table]:
 def _race_cell(
     cell: Cell, problem: NetworkProblem, dataset: Dataset, device: str
 ) -> Sequence[Result]:
-    """The first result is of the step that a launch would choose."""
+    """On a CPU, the first result is of the step that a launch would choose."""
     algorithm, usual = cell.configurations[0].algorithm, Execution(device)
     workload = problem.workload(algorithm, cell.optimizer, usual)
     most = samples.SAMPLES[problem.name].runs if device == "cpu" else _fitting(workload)
-    entries = [(usual, samples.spread_runs(cell, min(most, workload.best_pack_size)))]
+    runs = samples.spread_runs(cell, min(most, workload.best_pack_size))
+    entries = [(usual, runs)]
+    if device != "cpu":
+        entries.append((Execution(device, compile=True), runs))
     if (problem.model, workload.step) == ("mlp", "fused") and cell.algorithm in _ALSO_ON_TORCH_STEP:
         # The torch step's rate depends on the pack's size, so it gets the size that a launch uses.
         on_torch = Execution(device, "torch")
@@ -78,8 +81,9 @@ def _race_cell(
 
 
 def _fitting(workload: Workload) -> int:
+    """The eager and the compiled pack get half of the free memory between them."""
     free, _ = torch.cuda.mem_get_info()
-    return max(1, min(_DEVICE_PACK, free // 2 // workload.bytes_per_run))
+    return max(1, min(_DEVICE_PACK, free // 4 // workload.bytes_per_run))
 
 
 def _row(problem: NetworkProblem, result: Result) -> dict[str, Any]:
@@ -91,7 +95,7 @@ def _row(problem: NetworkProblem, result: Result) -> dict[str, Any]:
         "problem": problem.name,
         "optimizer": optimizer,
         "algorithm": algorithm,
-        "step": work.step,
+        "step": work.step if pack.device == "cpu" else pack.mode,
         "runs": pack.runs,
         "resets": pack.resets,
         "plain_steps_per_second": work.steps_per_task / result.plain_seconds_per_task,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ class TimedPack:
         self.cell = problem.name, optimizer, runs[0].algorithm.name
         self.device = execution.device
         self.runs = len(runs)
-        self._setup = problem, runs[0].algorithm, optimizer, execution
+        self._setup, self._execution = (problem, runs[0].algorithm, optimizer), execution
         self.workload = problem.workload(runs[0].algorithm, optimizer, execution)
         self.trainer = problem.trainer(runs, optimizer, dataset, execution)
         self.seconds = 0.0
@@ -40,6 +41,11 @@ class TimedPack:
         self.resets += int(np.sum(columns.get("resets", 0)))
 
     @property
+    def mode(self) -> str | None:
+        """How the torch step ran: "eager" or "compiled"."""
+        return getattr(self.trainer, "mode", None)
+
+    @property
     def seconds_per_task(self) -> float:
         """Of one run. Infinite if every run diverged."""
         return self.seconds / self.run_tasks if self.run_tasks else math.inf
@@ -52,7 +58,9 @@ class TimedPack:
         work = self.workload
         if self.device != "cpu":
             gpu, seconds = torch.cuda.get_device_name(), self.seconds_per_task * self.runs
-            return costs.gpu_timing(*self._setup, self.runs, gpu, seconds)
+            # A step that failed its check was timed eagerly.
+            ran = replace(self._execution, compile=self.mode == "compiled")
+            return costs.gpu_timing(*self._setup, ran, self.runs, gpu, seconds)
         sizes = work.steps_per_task, work.flops_per_step
         return costs.Timing(*self.cell, self.device, work.step, *sizes, self.seconds_per_task)
 
