@@ -21,12 +21,10 @@ import filelock
 import llvmlite
 import numba
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
 from plasticity_sweep import atomic, randomness
 from plasticity_sweep.data.folders import cache_folder
-from plasticity_sweep.kernels import host
+from plasticity_sweep.kernels import host, numba_private
 from plasticity_sweep.kernels.jit import OPTIONS
 from plasticity_sweep.kernels.records import Record, numba_type
 
@@ -55,7 +53,7 @@ class Kernel:
         self._library = library
         prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)
         #: Takes each argument as an integer or an address.
-        self.unchecked = prototype(library.get_pointer_to_function(symbol))
+        self.unchecked = prototype(numba_private.address_in(library, symbol))
 
     def __call__(self, *records: Record) -> None:
         for words in self.arguments(*records):
@@ -84,11 +82,12 @@ def compiled(function: Callable[..., None], dtype: np.dtype) -> Kernel:
                 stack.enter_context(filelock.FileLock(f"{path}.lock", timeout=_PATIENCE_SECONDS))
             code = _read(path)
         if code:
-            library, symbol = _restore(code)
+            stored, symbol = pickle.loads(code)
+            library = numba_private.restored(stored)
         else:
             made: Any = numba.cfunc(numba.void(*arguments), **OPTIONS)(function)
-            library, symbol = made._library, made.native_name
-            _write(path, pickle.dumps((library.serialize_using_object_code(), symbol)))
+            library, symbol = numba_private.library_of(made), made.native_name
+            _write(path, pickle.dumps((numba_private.serialized(library), symbol)))
     return Kernel(library, symbol, len(arguments), dtype)
 
 
@@ -125,9 +124,3 @@ def _write(path: Path | None, code: bytes) -> None:
     if path:
         with suppress(OSError), atomic.replacing(path) as file:
             file.write(hashlib.sha256(code).digest() + code)
-
-
-def _restore(code: bytes) -> tuple[Any, str]:
-    serialized, symbol = pickle.loads(code)
-    with global_compiler_lock:
-        return cpu_target.target_context.codegen().unserialize_library(serialized), symbol

@@ -4,9 +4,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import int32, types
-from numba.core import cgutils
 
 from plasticity_sweep.kernels.jit import intrinsic, kernel
+from plasticity_sweep.kernels.numba_private import cgutils
 from plasticity_sweep.kernels.records import Indices, Reals
 from plasticity_sweep.kernels.simd import size, store, zeros
 from plasticity_sweep.kernels.tiles import Emitter, emitting

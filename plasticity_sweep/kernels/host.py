@@ -4,18 +4,16 @@ import math
 
 import llvmlite.binding as llvm
 import numpy as np
-from numba.core import codegen, config
 from numpy.typing import DTypeLike
 
-_SETTINGS = vars(config)
+from plasticity_sweep.kernels.numba_private import configured, detected_features
+
 #: NUMBA_CPU_NAME and NUMBA_CPU_FEATURES override what is detected.
-NAME: str = _SETTINGS["CPU_NAME"] or llvm.get_host_cpu_name()
+NAME: str = configured("CPU_NAME") or llvm.get_host_cpu_name()
 FEATURES: str = (
-    codegen.get_host_cpu_features()
-    if _SETTINGS["CPU_FEATURES"] is None
-    else _SETTINGS["CPU_FEATURES"]
+    detected_features() if configured("CPU_FEATURES") is None else configured("CPU_FEATURES")
 )
-OPTIMISATION = repr(_SETTINGS["OPT"])
+OPTIMISATION = repr(configured("OPT"))
 
 #: Otherwise sixteen registers of 32 bytes: AVX2's, or pairs of NEON's thirty-two.
 AVX512 = "+avx512f" in FEATURES.split(",")

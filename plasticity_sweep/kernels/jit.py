@@ -5,17 +5,13 @@ from typing import Any, TypeVar, cast
 
 from numba import extending, njit
 
+from plasticity_sweep.kernels.numba_private import BARE_CODE, WITHOUT_WRAPPERS
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, raise nothing and are called only by each other. Saying so shortens
 # their compilation.
-OPTIONS: dict[str, Any] = {
-    "_nrt": False,
-    "error_model": "numpy",
-    "no_rewrites": True,
-    "boundscheck": False,
-}
-_WITHOUT_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+OPTIONS: dict[str, Any] = {**BARE_CODE, "error_model": "numpy", "boundscheck": False}
 
 
 def kernel(function: _Function) -> _Function:
@@ -33,5 +29,5 @@ def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _compile(function: _Function, *, inlined: bool) -> _Function:
-    compiler = njit(**OPTIONS, **_WITHOUT_WRAPPERS, forceinline=inlined)
+    compiler = njit(**OPTIONS, **WITHOUT_WRAPPERS, forceinline=inlined)
     return cast(_Function, compiler(function))

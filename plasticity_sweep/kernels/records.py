@@ -16,12 +16,11 @@ from typing import Annotated, Any, get_args, get_origin
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, lower_getattr_generic, models, register_model
 from numpy.typing import ArrayLike
 
 from plasticity_sweep.kernels.jit import intrinsic
+from plasticity_sweep.kernels.numba_private import AttributeTemplate, cgutils
 
 #: An array in the run's precision.
 Reals = Annotated[np.ndarray, "real"]

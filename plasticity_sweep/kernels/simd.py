@@ -5,10 +5,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from plasticity_sweep.kernels import host
 from plasticity_sweep.kernels.jit import intrinsic
+from plasticity_sweep.kernels.numba_private import cgutils
 from plasticity_sweep.kernels.tiles import Emitter, TileType, emitting
 
 #: In float32. It stands in for 1/√0, so that the root of 0 is 0.

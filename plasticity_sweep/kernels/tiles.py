@@ -11,10 +11,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from plasticity_sweep.kernels import host
+from plasticity_sweep.kernels.numba_private import cgutils
 
 #: A tile, to the type checker.
 Tile = Any

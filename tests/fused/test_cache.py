@@ -1,4 +1,7 @@
-"""Compiled kernels are kept between processes, and never wrongly."""
+"""Compiled kernels are kept between processes, and never wrongly.
+
+These also fail if an upgrade moves one of the names in `numba_private`.
+"""
 
 import os
 import shutil
@@ -26,6 +29,11 @@ def start(cache, **variables):
 
 def outcome(process):
     return process.communicate()[0].strip()
+
+
+def test_numbas_private_names_stand_in_one_file():
+    users = [file.name for file in PACKAGE.rglob("*.py") if b"numba.core" in file.read_bytes()]
+    assert users == ["numba_private.py"]
 
 
 def test_workers_that_start_together_compile_once(tmp_path):
