@@ -1,10 +1,9 @@
 """The base of every problem that trains a network on the engine."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import nn
@@ -21,7 +20,7 @@ from plasticity_sweep.contract import (
 from plasticity_sweep.data.dataset import DATA_LOCATIONS, Dataset
 from plasticity_sweep.engine.activations import ACTIVATIONS, merged, standard
 from plasticity_sweep.engine.algorithm import NetworkAlgorithm
-from plasticity_sweep.engine.batching import SCHEDULES, Batching, Schedule
+from plasticity_sweep.engine.batching import SCHEDULES, Schedule
 from plasticity_sweep.engine.blueprint import Blueprint, make_blueprint
 from plasticity_sweep.engine.diagnostics import LEVELS
 from plasticity_sweep.engine.inits import SCHEMES
@@ -29,32 +28,26 @@ from plasticity_sweep.engine.model import Model
 from plasticity_sweep.engine.optimizer import NetworkOptimizer
 from plasticity_sweep.engine.precision import PRECISIONS, Precision
 from plasticity_sweep.engine.recipe import Recipe
-from plasticity_sweep.engine.tasks import Shapes, TaskSize, TaskStream
+from plasticity_sweep.engine.tasks import Shapes
 from plasticity_sweep.engine.trainer import NetworkTrainer
 from plasticity_sweep.engine.weights import module_with, shapes_of
-from plasticity_sweep.errors import InputError, ReturnedError, SettingError
+from plasticity_sweep.errors import InputError, SettingError
 from plasticity_sweep.fused import choice
 from plasticity_sweep.optimizers.adam import Adam
 from plasticity_sweep.optimizers.sgd import Sgd
-from plasticity_sweep.registry import find, find_optimizer
-from plasticity_sweep.settings import Spec, Value, setting
+from plasticity_sweep.problems.batched_tasks import BatchedTasks
+from plasticity_sweep.problems.model_settings import ModelSettings
+from plasticity_sweep.registry import find_optimizer
+from plasticity_sweep.settings import setting
 
 _ADAM_SETTINGS = ("beta1", "beta2", "epsilon")
 
 
-class NetworkProblem(Problem):
-    """A subclass supplies `shapes` and `stream`.
-
-    `from_values` also takes the model's settings, such as `width`, among the problem's own.
-    """
+class NetworkProblem(ModelSettings, BatchedTasks):
+    """A subclass supplies `shapes` and `stream`."""
 
     learning_rates: ClassVar[Mapping[str, float]] = {"sgd": 0.01, "adam": 0.001}
-    #: The settings that it gives its default model, where a user gives none.
-    model_defaults: ClassVar[Mapping[str, Value]] = {}
 
-    epochs: int = setting(1, "Passes over each task", at_least=1)
-    batch_size: int = setting(16, "Examples in a batch", at_least=1)
-    model: str = setting("mlp", "The architecture")
     precision: str = setting("float32", "The arithmetic", choices=PRECISIONS)
     adam_beta1: float = setting(0.9, "Decay of Adam's first moment", at_least=0, below=1)
     adam_beta2: float = setting(0.999, "Decay of Adam's second moment", at_least=0, below=1)
@@ -81,55 +74,6 @@ class NetworkProblem(Problem):
     diagnostics: str = setting(
         "basic", "What is measured after each task", choices=LEVELS, added_later=True
     )
-    model_values: tuple[tuple[str, Any], ...] = dataclasses.field(
-        default=(), metadata={"derived": True}
-    )
-
-    def shapes(self, dataset: Dataset | None) -> Shapes:
-        """The sizes on `dataset`. Planning passes None, and needs those of the default data."""
-        raise NotImplementedError
-
-    def stream(self, seed: int, dataset: Dataset | None) -> TaskStream:
-        """One seed's tasks. `dataset` is None only if the problem requests no data."""
-        raise NotImplementedError
-
-    def size_of_task(self, index: int, dataset: Dataset | None) -> TaskSize:
-        """Override it where tasks differ in size or length. Planning passes None for the data."""
-        return TaskSize(self.shapes(dataset).examples)
-
-    def __post_init__(self) -> None:
-        architecture = self.architecture
-        object.__setattr__(self, "model", architecture.name)
-        object.__setattr__(self, "model_values", tuple(architecture.values().items()))
-        super().__post_init__()
-
-    @cached_property
-    def architecture(self) -> Model:
-        model = _model_class(self.model)
-        return model.with_defaults(self._defaults_for(model), dict(self.model_values))
-
-    @classmethod
-    def accepted(cls, values: Mapping[str, object]) -> Mapping[str, Spec]:
-        return {**cls.specs(), **cls._model_specs(values)}
-
-    @classmethod
-    def from_values(cls, values: Mapping[str, object]) -> Self:
-        cls.refuse_unknown(values)
-        of_model = cls._model_specs(values)
-        own: dict[str, Any] = {key: values[key] for key in values if key not in of_model}
-        return cls(
-            **own, model_values=tuple((key, values[key]) for key in values if key not in own)
-        )
-
-    def values(self) -> dict[str, Value]:
-        of_model = self._model_specs({"model": self.model})
-        return super().values() | {k: v for k, v in self.model_values if k in of_model}
-
-    def replace(self, **values: object) -> Self:
-        """Another `model` drops the settings that it lacks, if they are at their defaults."""
-        accepted, changed = self.accepted({"model": self.model, **values}), self.changed()
-        kept = {k: v for k, v in self.values().items() if k in accepted or k in changed}
-        return self.from_values(kept | values)
 
     def identity(self) -> dict[str, Any]:
         identity = super().identity()
@@ -201,7 +145,7 @@ class NetworkProblem(Problem):
         blueprint = self._checked_blueprint(algorithm, dataset)
         full_size, batchings = self._full_size(dataset), self._batchings(dataset)
         features = {key for key in _later_changes(self) if self._is_engine_setting(key)}
-        features |= _later_changes(blueprint.model) | self._optimizer_features(optimizer)
+        features |= _later_changes(blueprint.model) | _optimizer_features(optimizer)
         features |= {"masked"} if blueprint.shapes.masked else set()
         features |= {"task_size"} if self._sizes_its_tasks() else set()
         return Recipe(
@@ -239,7 +183,7 @@ class NetworkProblem(Problem):
         """With `static`, a CPU's torch step works as it does on a GPU."""
         runs = [self._completed(run, optimizer) for run in runs]
         recipe = self.recipe(runs[0].algorithm, runs[0].optimizer, dataset)
-        features = recipe.features.union(*(self._optimizer_features(r.optimizer) for r in runs))
+        features = recipe.features.union(*(_optimizer_features(r.optimizer) for r in runs))
         recipe = dataclasses.replace(recipe, features=features)
         step = choice.choose_step(recipe, execution)
         state, backend = choice.set_up(step, recipe, runs, execution, static)
@@ -254,25 +198,6 @@ class NetworkProblem(Problem):
     def module(self, algorithm: Algorithm, weights: Mapping[str, np.ndarray]) -> nn.Module:
         shapes = shapes_of(weights, self.shapes(None))
         return module_with(self._blueprint(self.adapt(algorithm), shapes), weights)
-
-    @classmethod
-    def _defaults_for(cls, model: type[Model]) -> Mapping[str, Value]:
-        return cls.model_defaults if model.name == cls.specs()["model"].default else {}
-
-    @classmethod
-    def _model_specs(cls, values: Mapping[str, object]) -> dict[str, Spec]:
-        """Of two settings with one name, the one that was added later gives way."""
-        own, specs = cls.specs(), {}
-        model = _model_class(values.get("model", own["model"].default))
-        for key, spec in model.specs().items():
-            if key in own and own[key].added_later == spec.added_later:
-                raise SettingError(
-                    "model", f"{model.name} and {cls.name} both have a setting '{key}'. Rename one."
-                )
-            if key not in own or own[key].added_later:
-                default = cls._defaults_for(model).get(key, spec.default)
-                specs[key] = dataclasses.replace(spec, default=spec.read(key, default))
-        return specs
 
     def _is_engine_setting(self, key: str) -> bool:
         """A plug-in may have declared its own setting of this name, such as `schedule`."""
@@ -305,14 +230,6 @@ class NetworkProblem(Problem):
         left_open = [key for key in _ADAM_SETTINGS if optimizer.values().get(key, 0) is None]
         return optimizer.replace(**{key: getattr(self, f"adam_{key}") for key in left_open})
 
-    def _optimizer_features(self, optimizer: Any) -> set[str]:
-        features = set(optimizer.changed()) - set(_ADAM_SETTINGS)
-        return (
-            features
-            if type(optimizer) in (Sgd, Adam)
-            else {f"optimizer:{optimizer.name}", *features}
-        )
-
     def _blueprint(self, algorithm: NetworkAlgorithm, shapes: Shapes) -> Blueprint:
         activation = self._engine_setting("activation")
         owners = f"`activation: {activation}` and {getattr(algorithm, 'name', '')}"
@@ -332,28 +249,12 @@ class NetworkProblem(Problem):
             )
         return blueprint
 
-    def _full_size(self, dataset: Dataset | None) -> Batching:
-        """The first task's length, with as many examples as any task has."""
-        first = self.size_of_task(0, dataset)
-        return self._batching(dataclasses.replace(first, examples=self.shapes(dataset).examples))
 
-    def _batchings(self, dataset: Dataset | None) -> Counter[Batching]:
-        if not self._sizes_its_tasks():
-            return Counter({self._batching_of(0, dataset): self.tasks})
-        return Counter(self._batching_of(index, dataset) for index in range(self.tasks))
-
-    def _sizes_its_tasks(self) -> bool:
-        return type(self).size_of_task is not NetworkProblem.size_of_task
-
-    def _batching_of(self, index: int, dataset: Dataset | None) -> Batching:
-        size = self.size_of_task(index, dataset)
-        if any(count is not None and count < 1 for count in dataclasses.astuple(size)):
-            raise ReturnedError(f"Task {index} would be empty: {size}.", self.size_of_task)
-        return self._batching(size)
-
-    def _batching(self, size: TaskSize) -> Batching:
-        steps = (size.epochs or self.epochs) * -(-size.examples // self.batch_size)
-        return Batching(int(size.examples), self.batch_size, int(size.steps or steps))
+def _optimizer_features(optimizer: Any) -> set[str]:
+    features = set(optimizer.changed()) - set(_ADAM_SETTINGS)
+    return (
+        features if type(optimizer) in (Sgd, Adam) else {f"optimizer:{optimizer.name}", *features}
+    )
 
 
 def _later_changes(component: Problem | Model) -> set[str]:
@@ -364,10 +265,3 @@ def _later_changes(component: Problem | Model) -> set[str]:
         for k, spec in declared.items()
         if spec.added_later and getattr(component, k) != spec.default
     }
-
-
-def _model_class(name: object) -> type[Model]:
-    try:
-        return find("model", str(name))
-    except InputError as error:
-        raise SettingError("model", str(error)) from None
