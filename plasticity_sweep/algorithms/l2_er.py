@@ -63,6 +63,9 @@ class L2Er(NetworkAlgorithm):
         if not structure.layers:
             raise InputError("l2_er needs hidden units, but the model declares none. Declare them.")
 
+    def intervals(self, steps_per_task: int) -> dict[str, float]:
+        return {"period": self.period / steps_per_task} if self.period else {}
+
     def parts(self, pack: Pack) -> list[Part]:
         decay = Decay(pack, pack.parameters)
         return [decay, RankAscent(pack, self.examples, self.period)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from plasticity_sweep import randomness
 from plasticity_sweep.data.dataset import Dataset
-from plasticity_sweep.data.labelled import LabelledSet
+from plasticity_sweep.data.labelled import labelled_set
 from plasticity_sweep.errors import SettingError
 from plasticity_sweep.problems.images import HeldOutProblem
 from plasticity_sweep.settings import setting
@@ -25,7 +25,7 @@ class ClassesProblem(HeldOutProblem):
         return self.held_out
 
     def check_sizes(self, dataset: Dataset) -> None:
-        examples = LabelledSet(dataset)
+        examples = labelled_set(dataset)
         self.check_classes(examples.classes, dataset.origin)
         sizes, test_sizes = (
             np.bincount(split.labels, minlength=examples.classes)
@@ -61,11 +61,11 @@ class ShuffledClasses:
     def __init__(self, problem: ClassesProblem, seed: int, dataset: Dataset) -> None:
         self._problem = problem
         self._dataset = dataset
-        self._set = examples = LabelledSet(dataset)
+        self._set = examples = labelled_set(dataset)
         order = randomness.permutation(randomness.stream(seed, "classes"), examples.classes)
         self._train, self._test = (
-            [rows[label] for label in order]
-            for rows in map(examples.rows_by_class, (examples.train, examples.test))
+            [split.rows_by_class[label] for label in order]
+            for split in (examples.train, examples.test)
         )
 
     def trained(self, places: range) -> tuple[np.ndarray, np.ndarray]:
@@ -77,14 +77,12 @@ class ShuffledClasses:
     def held_out(
         self, places: range, counts: Sequence[int]
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """So many of each class: its test images, and then those that follow the trained ones."""
+        """So many images of each of these classes, with their places as labels."""
         if not any(counts):
             return None
         images = []
         for place, count in zip(places, counts, strict=True):
-            tested = self._test[place][:count]
-            spare = self._train[place][self._problem.examples :][: count - len(tested)]
-            images += [self._set.test.inputs(tested), self._set.train.inputs(spare)]
-        return self._problem.inputs(np.concatenate(images), self._dataset), np.repeat(
-            places, counts
-        )
+            spare = self._train[place][self._problem.examples :]
+            images.append(self._set.held_out(count, self._test[place], spare)[0])
+        inputs = self._problem.inputs(np.concatenate(images), self._dataset)
+        return inputs, np.repeat(places, counts)

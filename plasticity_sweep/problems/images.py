@@ -9,7 +9,7 @@ import numpy as np
 from plasticity_sweep import randomness
 from plasticity_sweep.contract import Metric
 from plasticity_sweep.data.dataset import DataRequest, Dataset
-from plasticity_sweep.data.labelled import LabelledSet
+from plasticity_sweep.data.labelled import labelled_set
 from plasticity_sweep.engine.tasks import Shapes
 from plasticity_sweep.errors import SettingError
 from plasticity_sweep.problems.network import NetworkProblem
@@ -36,7 +36,7 @@ class ImageProblem(NetworkProblem):
         return DataRequest(self.data_kind, self.data)
 
     def shapes(self, dataset: Dataset | None) -> Shapes:
-        classes = LabelledSet(dataset).classes if dataset else self.default_classes
+        classes = labelled_set(dataset).classes if dataset else self.default_classes
         return Shapes(self.input_shape(dataset), classes, self.examples)
 
     def input_shape(self, dataset: Dataset | None) -> tuple[int, ...]:
@@ -47,6 +47,12 @@ class ImageProblem(NetworkProblem):
 
     def check_data(self, dataset: Dataset) -> None:
         self.check_sizes(dataset)
+        if len(names := labelled_set(dataset).class_names) < 2:
+            raise SettingError(
+                "data",
+                f"{dataset.origin} has only the class '{names[0]}', so every answer would be "
+                "right. Name a folder that holds two classes or more.",
+            )
         if self.changed().get("pixels") == "signed" and dataset.arrays["images"].dtype != np.uint8:
             raise SettingError(
                 "pixels",
@@ -70,6 +76,11 @@ class ImageProblem(NetworkProblem):
         key = randomness.stream(seed, "subset")
         return randomness.permutation(key, len(dataset.arrays["images"]))
 
+    def trained_examples(self, seed: int, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs and the labels of the seed's subset."""
+        train, rows = labelled_set(dataset).train, self.image_order(seed, dataset)[: self.examples]
+        return self.inputs(train.inputs(rows), dataset), train.labels[rows]
+
     def inputs(self, images: np.ndarray, dataset: Dataset) -> np.ndarray:
         """Stored images as the network sees them. Floats are standardised or left alone."""
         values = images.astype(np.float32)
@@ -89,9 +100,17 @@ class HeldOutProblem(ImageProblem):
 
     held_out: int = setting(0, "Unseen images scored at each task's end", at_least=0)
 
+    def metrics(self) -> list[Metric]:
+        metrics = super().metrics()
+        return [*metrics, self.final_metric("test_accuracy")] if self.held_out else metrics
+
+
+class SubsetProblem(HeldOutProblem):
+    """Trains on one subset throughout, and holds out the same images in every task."""
+
     def check_sizes(self, dataset: Dataset) -> None:
         super().check_sizes(dataset)
-        examples = LabelledSet(dataset)
+        examples = labelled_set(dataset)
         unseen = len(examples.train) - self.examples + len(examples.test)
         if self.held_out > unseen:
             raise SettingError(
@@ -103,20 +122,13 @@ class HeldOutProblem(ImageProblem):
     def held_out_examples(
         self, seed: int, dataset: Dataset
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """From the test set as far as it goes, and then from the spare training images."""
         if not self.held_out:
             return None
-        examples = LabelledSet(dataset)
-        key = randomness.stream(seed, "held_out")
-        tested = randomness.permutation(key, len(examples.test))[: self.held_out]
-        spare = self.image_order(seed, dataset)[self.examples :][: self.held_out - len(tested)]
-        images = np.concatenate([examples.test.inputs(tested), examples.train.inputs(spare)])
-        labels = np.concatenate([examples.test.labels[tested], examples.train.labels[spare]])
+        examples = labelled_set(dataset)
+        tested = randomness.permutation(randomness.stream(seed, "held_out"), len(examples.test))
+        spare = self.image_order(seed, dataset)[self.examples :]
+        images, labels = examples.held_out(self.held_out, tested, spare)
         return self.inputs(images, dataset), labels
-
-    def metrics(self) -> list[Metric]:
-        metrics = super().metrics()
-        return [*metrics, self.final_metric("test_accuracy")] if self.held_out else metrics
 
 
 def last_test_first(metrics: list[Metric]) -> list[Metric]:

@@ -6,7 +6,7 @@ from typing import ClassVar
 from plasticity_sweep import randomness
 from plasticity_sweep.contract import Metric
 from plasticity_sweep.data.dataset import Dataset
-from plasticity_sweep.data.labelled import LabelledSet
+from plasticity_sweep.data.labelled import labelled_set
 from plasticity_sweep.engine.tasks import Task, TaskStream
 from plasticity_sweep.problems.images import ImageProblem
 from plasticity_sweep.registry import register
@@ -32,7 +32,7 @@ class OnlinePermutedMnist(ImageProblem):
 
     def stream(self, seed: int, dataset: Dataset | None) -> TaskStream:
         assert dataset is not None
-        train = LabelledSet(dataset).train
+        train = labelled_set(dataset).train
 
         def task(index: int) -> Task:
             rows = randomness.permutation(randomness.stream(seed, "subset", index), len(train))

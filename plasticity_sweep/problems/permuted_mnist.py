@@ -4,14 +4,13 @@ from typing import ClassVar
 
 from plasticity_sweep import randomness
 from plasticity_sweep.data.dataset import Dataset
-from plasticity_sweep.data.labelled import LabelledSet
 from plasticity_sweep.engine.tasks import Task, TaskStream
-from plasticity_sweep.problems.images import HeldOutProblem
+from plasticity_sweep.problems.images import SubsetProblem
 from plasticity_sweep.registry import register
 
 
 @register
-class PermutedMnist(HeldOutProblem):
+class PermutedMnist(SubsetProblem):
     """The same digits in every task, each time with their pixels in a new order."""
 
     name: ClassVar[str] = "permuted_mnist"
@@ -22,9 +21,7 @@ class PermutedMnist(HeldOutProblem):
 
     def stream(self, seed: int, dataset: Dataset | None) -> TaskStream:
         assert dataset is not None
-        train = LabelledSet(dataset).train
-        rows = self.image_order(seed, dataset)[: self.examples]
-        inputs, labels = self.inputs(train.inputs(rows), dataset), train.labels[rows]
+        inputs, labels = self.trained_examples(seed, dataset)
         held_out = self.held_out_examples(seed, dataset)
 
         def task(index: int) -> Task:

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 from plasticity_sweep import randomness
 from plasticity_sweep.data.dataset import Dataset
-from plasticity_sweep.data.labelled import LabelledSet
 from plasticity_sweep.engine.tasks import Task, TaskStream
 from plasticity_sweep.problems.images import ImageProblem
 from plasticity_sweep.registry import register
@@ -16,8 +15,7 @@ class RandomLabels(ImageProblem):
 
     def stream(self, seed: int, dataset: Dataset | None) -> TaskStream:
         assert dataset is not None
-        rows = self.image_order(seed, dataset)[: self.examples]
-        inputs = self.inputs(LabelledSet(dataset).train.inputs(rows), dataset)
+        inputs, _ = self.trained_examples(seed, dataset)
         classes = self.shapes(dataset).outputs
 
         def task(index: int) -> Task:

@@ -6,16 +6,15 @@ from typing import ClassVar
 from plasticity_sweep import randomness
 from plasticity_sweep.contract import Metric
 from plasticity_sweep.data.dataset import Dataset
-from plasticity_sweep.data.labelled import LabelledSet
 from plasticity_sweep.engine.tasks import Task, TaskSize, TaskStream
 from plasticity_sweep.errors import SettingError
-from plasticity_sweep.problems.images import HeldOutProblem, last_test_first
+from plasticity_sweep.problems.images import SubsetProblem, last_test_first
 from plasticity_sweep.registry import register
 from plasticity_sweep.settings import setting
 
 
 @register
-class WarmStart(HeldOutProblem):
+class WarmStart(SubsetProblem):
     """Each task trains on a larger share of one set. What counts is the last test accuracy."""
 
     name: ClassVar[str] = "warm_start"
@@ -54,20 +53,18 @@ class WarmStart(HeldOutProblem):
 
     def stream(self, seed: int, dataset: Dataset | None) -> TaskStream:
         assert dataset is not None
-        examples = LabelledSet(dataset)
-        rows = self.image_order(seed, dataset)[: self.examples]
-        inputs = self.inputs(examples.train.inputs(rows), dataset)
-        labels = examples.train.labels[rows]
+        classes = self.shapes(dataset).outputs
+        inputs, labels = self.trained_examples(seed, dataset)
         held_out = self.held_out_examples(seed, dataset)
         # An example keeps its wrong label until the noise falls below its own draw.
         draws = randomness.uniform(randomness.stream(seed, "noisy"), self.examples)
         key = randomness.stream(seed, "wrong_labels")
-        shifts = 1 + randomness.integers(key, self.examples, examples.classes - 1)
+        shifts = 1 + randomness.integers(key, self.examples, classes - 1)
 
         def task(index: int) -> Task:
             count = self.size_of_task(index, dataset).examples
             wrong = draws < self.label_noise * (1 - self._progress(index))
-            targets = (labels + wrong * shifts) % examples.classes
+            targets = (labels + wrong * shifts) % classes
             return Task(inputs[:count], targets[:count], held_out=held_out)
 
         return task

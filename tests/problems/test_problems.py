@@ -7,6 +7,7 @@ import pytest
 from plasticity_sweep.contract import Execution, Run
 from plasticity_sweep.errors import SettingError
 from plasticity_sweep.registry import find_algorithm, find_problem
+from tests.data.files import pixels, write_class_folders
 from tests.problems.conftest import SMALL
 
 
@@ -87,3 +88,16 @@ def test_asking_for_more_than_the_data_holds_is_refused(build, name, values, mes
 def test_no_path_reaches_an_id():
     problem = find_problem("permuted_shakespeare")
     assert problem(data="/a/b.txt", tokenizer="/c.json").identity() == problem().identity()
+
+
+def test_classes_inside_one_more_folder_are_not_trained_on_as_one_class(build, tmp_path):
+    write_class_folders(tmp_path / "photos", pixels(20, 3, 8, 8), np.arange(20) % 2)
+    build("random_label_cifar", data=str(tmp_path / "photos"))
+    with pytest.raises(SettingError, match="data: .* has only the class 'photos'"):
+        build("random_label_cifar", data=str(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["hare_tortoise", "l2_er", "regrama", "swr"])
+def test_the_plan_is_told_how_many_tasks_a_period_of_steps_takes(name):
+    problem = find_problem("permuted_mnist")(examples=160, batch_size=16)
+    assert problem.intervals(find_algorithm(name)(period=25)) == {"period": 2.5}
