@@ -48,7 +48,8 @@ def require_ten_classes(labels: np.ndarray) -> None:
 
 
 def counted_from_zero(labels: np.ndarray) -> np.ndarray:
-    """Labels of ten classes as uint8 from 0 to 9."""
+    """All of a set's labels of ten classes, as uint8 from 0 to 9."""
+    require_ten_classes(labels)  # Its files may each be sound, but count from different starts.
     return (labels - (labels.max() == 10)).astype(np.uint8)
 
 

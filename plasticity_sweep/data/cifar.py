@@ -66,15 +66,16 @@ def _find(folder: Path, with_test_set: bool) -> Source | None:
     for suffix in ("", ".bin"):
         if files := numbered_files(folder, r"data_batch_(\d+)" + re.escape(suffix)):
             test = list(folder.glob(f"test_batch{suffix}")) if with_test_set else []
-            return Source(folder, [*files.values(), *test], partial(_decode, files, test))
+            return Source(folder, [*files.values(), *test], partial(_decode, folder, files, test))
     return None
 
 
-def _decode(files: dict[int, Path], test: list[Path], writer: Writer) -> Decoded:
+def _decode(folder: Path, files: dict[int, Path], test: list[Path], writer: Writer) -> Decoded:
     require_unbroken(files)
     batches = [_read(path) for path in [*files.values(), *test]]
     images = np.concatenate([images for images, _ in batches[: len(files)]])
-    both = counted_from_zero(np.concatenate([labels for _, labels in batches]))
+    with reading(folder):
+        both = counted_from_zero(np.concatenate([labels for _, labels in batches]))
     labels, test_labels = np.split(both, [len(images)])
     tested = {"test_images": batches[-1][0], "test_labels": test_labels} if test else {}
     moments = ChannelMoments(3)

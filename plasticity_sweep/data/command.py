@@ -76,8 +76,10 @@ def _request(source: str, folder: Path, tokenizer: str) -> DataRequest:
             return DataRequest(kind, name, tokenizer)
     path = named_path(source, folder)
     if path is not None and path.is_file() and not find_npz(path):
-        read_words(path)  # What is no text should be told so, before a tokenizer is looked for.
-        return DataRequest("text", source, tokenizer)
+        request = DataRequest("text", source, tokenizer)
+        if availability(request, folder).state != "present":
+            read_words(path)  # A file that is no text is refused before a tokenizer is asked for.
+        return request
     request = DataRequest("labelled", source)
     status = availability(request, folder)
     if status.state == "missing":

@@ -89,7 +89,8 @@ def _decode(folder: Path, files: dict[str, Path], writer: Writer) -> Decoded:
         raise InputError(f"{folder / absent[0]} is missing. Add it, gzipped or not.")
     images, labels = _read_split(files["images"], files["labels"])
     test_images, test_labels = _read_split(files["test_images"], files["test_labels"])
-    both = counted_from_zero(np.concatenate([labels, test_labels]))
+    with reading(folder):
+        both = counted_from_zero(np.concatenate([labels, test_labels]))
     labels, test_labels = np.split(both, [len(labels)])
     _store_training_set(images, labels, writer)
     writer.append(test_images=test_images, test_labels=test_labels)

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 from plasticity_sweep import cli
-from tests.data.files import pixels, write_batches, write_cifar_records, write_mnist
+from tests.data.files import (
+    pixels,
+    write_batches,
+    write_byte_tokenizer,
+    write_cifar_records,
+    write_mnist,
+)
 
 
 @pytest.fixture
@@ -56,3 +62,10 @@ def test_a_file_is_read_as_what_it_is(run, folder):
     assert status == 0 and "custom:mine.npz: 6 examples in 2 classes, float32 4;" in out
     status, _, err = run("--tokenizer", "absent.json", "mine.npy")
     assert status == 2 and "mine.npy" in err and "tokenizer" not in err
+
+
+def test_a_text_is_warned_of_once(run, folder):
+    (folder / "play.txt").write_bytes("Où est le café ?".encode("cp1252"))
+    write_byte_tokenizer(folder / "bytes.json")
+    status, _, err = run("--tokenizer", "bytes.json", "play.txt")
+    assert status == 0 and err.count("Windows-1252") == 1

@@ -81,3 +81,10 @@ def test_a_misspelt_name_gets_a_suggestion(folder):
     status = availability(DataRequest("mnist", "mnist_smaple"), folder)
     assert status.state == "missing"
     assert "Did you mean 'mnist_sample'?" in status.detail
+
+
+def test_splits_that_count_their_labels_from_different_starts_are_refused(folder):
+    write_mnist(folder)
+    (folder / "t10k-labels-idx1-ubyte").write_bytes(idx_bytes(np.arange(1, 11)))
+    with pytest.raises(InputError, match="my data: its labels run from 0 to 10"):
+        prepare(DataRequest("mnist", "mnist"), folder)
