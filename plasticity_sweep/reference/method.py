@@ -48,9 +48,6 @@ class PlainMethod:
     def periodic_work(self, step: int, inputs: Tensor, activations: Sequence[Tensor]) -> None:
         """As `after_step`, but called once every method of a combination has had that."""
 
-    def report(self) -> dict[str, float]:
-        return {}
-
 
 class Resetting(PlainMethod):
     """A method with a rule for each layer of units."""

@@ -101,8 +101,6 @@ class PlainRun:
         self.network.eval()
         probe = torch.cat(batches)[-min(_PROBE_EXAMPLES, len(inputs)) :]
         with torch.no_grad():
-            for method in self.methods:
-                row |= method.report()
             row |= self._diagnostics(inputs[probe], targets[probe])
             if task.held_out is not None:
                 inputs, targets = self._tensors(*task.held_out, task.feature_order)

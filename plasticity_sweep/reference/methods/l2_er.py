@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from plasticity_sweep.reference.learner import Learner
-from plasticity_sweep.reference.method import PlainMethod, total
+from plasticity_sweep.reference.method import total
+from plasticity_sweep.reference.methods import l2
 
 
-class Method(PlainMethod):
+class Method(l2.Method):
     def __init__(self, learner: Learner, settings: Mapping[str, Any]) -> None:
         super().__init__(learner, settings)
         self.recent: deque[Tensor] = deque(maxlen=settings["examples"])
@@ -20,10 +21,6 @@ class Method(PlainMethod):
 
     def before_task(self, task: int) -> None:
         self.recent.clear()
-
-    def penalty(self, activations: Sequence[Tensor]) -> Tensor:
-        squares = [parameter.square().sum() for parameter in self.learner.parameters.values()]
-        return self.settings["strength"] * total(squares)
 
     def periodic_work(self, step: int, inputs: Tensor, activations: Sequence[Tensor]) -> None:
         self.recent.extend(inputs)
