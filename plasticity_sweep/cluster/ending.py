@@ -13,7 +13,7 @@ _POLL_SECONDS = 1
 
 def fetch(target: Target) -> None:
     transfer = target.transfer
-    if target.has_storage() and transfer.out != str(transfer.home):
+    if target.has_storage() and not transfer.in_place:
         transfer.fetch()
         if (transfer.home / "runs.parquet").exists():
             print(f"Copied the results to {transfer.home}", flush=True)

@@ -1,7 +1,6 @@
 """A launch on a cluster: plan, ask, start or reuse, submit or reattach, follow, fetch, end."""
 
 import argparse
-import hashlib
 import json
 import tempfile
 import time
@@ -20,6 +19,7 @@ from plasticity_sweep.cluster.ray_up import copy_package
 from plasticity_sweep.cluster.target import Target
 from plasticity_sweep.errors import InputError
 from plasticity_sweep.results import Storage, Store
+from plasticity_sweep.results.schema import digest
 from plasticity_sweep.sweep.consent import agree
 from plasticity_sweep.sweep.display import duration, say, show_plan
 from plasticity_sweep.sweep.outcome import conclude
@@ -54,7 +54,7 @@ class _RemoteSweep:
     def show(self, plan: Plan) -> None:
         show_plan(plan)
         transfer, hours = self._target.transfer, self._hours(plan)
-        copied = f", copied to {transfer.home}" if transfer.out != str(transfer.home) else ""
+        copied = "" if transfer.in_place else f", copied to {transfer.home}"
         say("\n".join([*self._target.describe(hours), f"Results go to {transfer.out}{copied}."]))
         deadline = (
             self._deadline() if self._target.deadline else hours and time.time() + 3600 * hours
@@ -121,6 +121,10 @@ class _RemoteSweep:
                 ending.end_if_idle(self._target)
             elif not self._target.billed():
                 targets.forget(self._target.name)
+        if self._sweep.out == str(self._target.transfer.home):
+            # The tables are written at home, where a later copy would replace them.
+            ending.fetch(self._target)
+            return conclude(self._sweep)
         status = conclude(self._sweep)
         ending.fetch(self._target)
         return status
@@ -214,5 +218,4 @@ class _RemoteSweep:
     def _request(self) -> str:
         """What tells the same command from another one with the same --out."""
         stored = self._sweep.to_json()
-        text = json.dumps([stored["space"], stored["cells"]], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+        return digest(json.dumps([stored["space"], stored["cells"]], sort_keys=True))

@@ -10,13 +10,14 @@ from pathlib import Path
 from plasticity_sweep.cluster.ssh import Ssh
 from plasticity_sweep.results import Storage
 from plasticity_sweep.results.catalog import SHARDS
+from plasticity_sweep.results.store import WEIGHTS
 from plasticity_sweep.sweep.event_files import TENSORBOARD
 from plasticity_sweep.sweep.staging import CLUSTER_FOLDER, copy_dataset
 
 JOBS = f"{CLUSTER_FOLDER}/jobs"
 HEAD_LOGS = f"{CLUSTER_FOLDER}/logs"
 #: Files here never change, so two copies of a results folder merge without loss.
-_IMMUTABLE = (SHARDS, "store/packs", "store/weights", JOBS, HEAD_LOGS)
+_IMMUTABLE = (SHARDS, "store/packs", WEIGHTS, "plugins", JOBS, HEAD_LOGS)
 _LEFT_BEHIND = (f"/{CLUSTER_FOLDER}/data/", "/store/checkpoints/", f"/{TENSORBOARD}/", "*.partial")
 _PARALLEL_COPIES = 8
 
@@ -27,6 +28,8 @@ class Transfer(ABC):
     readable: str
     #: Where the results end up on this machine.
     home: Path
+    #: Whether `out` is `home` itself. Equal paths on two machines are not.
+    in_place = False
 
     @abstractmethod
     def refresh(self) -> None:
@@ -55,20 +58,19 @@ class Direct(Transfer):
     def __init__(self, out: str, home: Path) -> None:
         self.out = self.readable = out
         self.home = home
+        self.in_place = out == str(home)
 
     def refresh(self) -> None:
         pass
 
     def publish(self) -> None:
-        _copy_missing(Storage(self.home), Storage(self.out), ["store/weights", SHARDS])
+        _copy_missing(Storage(self.home), Storage(self.out), [WEIGHTS, SHARDS])
 
     def send(self, folder: Path, location: str) -> None:
         copy_dataset(Storage(folder), Storage(location))
 
     def fetch(self) -> None:
         source, target = Storage(self.out), Storage(self.home)
-        if source.location == target.location:
-            return
         _copy_missing(source, target, _IMMUTABLE)
         # The tables come last, so that they never describe runs that the copy lacks.
         for folder in ("store", ""):

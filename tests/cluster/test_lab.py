@@ -1,16 +1,20 @@
 """A lab's rules, with a head that only answers. `scenarios/lab.py` uses a real one."""
 
+from shutil import copytree
 from types import SimpleNamespace
 
 import pytest
 
+from plasticity_sweep import load_results, run_sweep
 from plasticity_sweep.cluster import ending, targets
 from plasticity_sweep.cluster.options import ClusterOptions
 from plasticity_sweep.cluster.ssh import Ssh
 from plasticity_sweep.errors import InputError
+from plasticity_sweep.plugins.loading import activate
 from plasticity_sweep.sweep.hardware import choose_hardware
 from plasticity_sweep.sweep.options import Options
 from tests.cluster.cloud import shipped, written
+from tests.sweep.harness import finish, sweep_of, write_space
 
 
 @pytest.fixture
@@ -56,6 +60,26 @@ def test_where_results_go(out, folder, remote, home, lab, laptop):
     for each in (target, targets.recalled(target.name)):
         assert (each.name, each.transfer.out) == (target.name, remote)
         assert each.transfer.home == laptop.resolve() / home
+
+
+def test_results_come_home_from_a_folder_that_has_the_same_path_there(lab, laptop, monkeypatch):
+    target, pulled = lab(folder=str(laptop.resolve())), []
+    assert target.transfer.out == str(target.transfer.home)
+    monkeypatch.setattr(Ssh, "pull", lambda self, remote, *_: pulled.append(remote))
+    ending.fetch(target)
+    assert target.transfer.out in pulled
+
+
+def test_a_space_with_nothing_to_run_keeps_its_tables(lab, laptop, monkeypatch):
+    lab()
+    finish(sweep_of(write_space(laptop), laptop / "there"))
+    monkeypatch.setattr(Ssh, "pull", lambda *_: copytree("there", "here", dirs_exist_ok=True))
+    fewer = write_space(laptop, algorithms={"idle": {}})
+    try:
+        assert run_sweep(fewer, cluster="lab.yaml", out="here") == 0
+    finally:
+        activate([])
+    assert load_results("here").cells["algorithm"].tolist() == ["idle"]
 
 
 def test_someone_elses_ray_is_left_alone(lab, head):

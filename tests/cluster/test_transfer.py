@@ -40,6 +40,7 @@ def test_a_fetch_adds_to_what_is_at_home(transfer):
     remote, home = Storage(OUT), Storage(transfer.home)
     for name in ("runs.parquet", "store/shards/a", "store/shards/b", "store/checkpoints/c"):
         remote.write(name, b"remote")
+    remote.write("plugins/digest/mine.py", b"remote")
     home.write("runs.parquet", b"oldest")
     home.write("store/shards/b", b"cut")
     home.write("store/shards/local", b"local")
@@ -49,6 +50,7 @@ def test_a_fetch_adds_to_what_is_at_home(transfer):
         "runs.parquet": "remote",
         "a": "remote",
         "b": "remote",
+        "mine.py": "remote",
         "local": "local",
     }
 
