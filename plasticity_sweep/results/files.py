@@ -40,15 +40,18 @@ def refresh(store: Store, manifest: Manifest) -> Results:
 
     If another space has been launched on the folder meanwhile, the files are left to that launch.
     """
-    storage = store.storage
+    storage, wrote = store.storage, False
     for _ in range(_MOST_PASSES):
         manifest = store.update_manifest(manifest)
         derived = derive(manifest, store.catalog)
         if store.superseded_by(manifest) is not None:
+            # That launch may have ended while these files were being written over its own.
+            if wrote and (later := store.read_manifest()):
+                refresh(store, later)
             break
         if derived.state != store.refreshed or derived.state != _written_state(storage):
             derived = _write(store, manifest, derived)
-            store.refreshed = derived.state
+            store.refreshed, wrote = derived.state, True
         # Another launch's newer files must not stay replaced by these.
         if derived.state == state_of(storage.read(MANIFEST), store.catalog.listing()):
             break

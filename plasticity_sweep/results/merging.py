@@ -89,9 +89,8 @@ def _manifest(source: Store, target: Store) -> Manifest:
 
 def _path(store: Store) -> str:
     """Without the options of an S3 address."""
-    return (store.location.partition("?")[0] if store.storage.remote else store.location).rstrip(
-        "/"
-    )
+    path = store.location.partition("?")[0] if store.storage.remote else store.location
+    return path.rstrip("/")
 
 
 def _add(chosen: list[tuple[Store, PlannedCell]], source: Store, cell: PlannedCell) -> None:
@@ -147,7 +146,7 @@ def _difference(one: PlannedCell, other: PlannedCell) -> str | None:
 
 def _refuse_namesakes(manifests: dict[Store, Manifest]) -> None:
     """Tables go by name, so two plug-ins of one name would pass for one, in different cells too."""
-    seen: dict[str, tuple[Store, str]] = {}
+    seen: dict[str, tuple[Store, dict[str, str]]] = {}
     for source, manifest in manifests.items():
         used = {
             name
@@ -155,14 +154,23 @@ def _refuse_namesakes(manifests: dict[Store, Manifest]) -> None:
             for name in (cell.problem, cell.optimizer, cell.problem_settings.get("model"))
             + tuple(cell.algorithm.split("+"))
         }
-        for text in manifest.files.values():
+        for path, text in manifest.files.items():
             for name in filter(used.__contains__, _declared_names(text)):
-                earlier, known = seen.setdefault(name, (source, text))
-                if earlier is not source and known != text:
+                # The file that declares it may have any name. It imports from those beside it.
+                code = {"": text} | _files_beside(path, manifest)
+                earlier, known = seen.setdefault(name, (source, code))
+                if earlier is not source and any(known.get(k, code[k]) != code[k] for k in code):
                     raise InputError(
                         f"{earlier.location} and {source.location} have different code for the "
                         f"plug-in '{name}'. Launch both with one file, or rename one of the two."
                     )
+
+
+def _files_beside(path: str, manifest: Manifest) -> dict[str, str]:
+    """The texts in that file's `plugins/DIGEST/`, by their paths from there."""
+    folder = "/".join(path.split("/")[:2]) + "/"
+    files = manifest.files
+    return {each.removeprefix(folder): files[each] for each in files if each.startswith(folder)}
 
 
 def _declared_names(source: str) -> Iterator[str]:

@@ -224,6 +224,21 @@ def test_a_slow_refresh_does_not_undo_a_later_one(tmp_path, monkeypatch):
     assert len(pd.read_parquet(tmp_path / "curves.parquet")) == 80
 
 
+def test_nor_does_it_undo_a_space_that_came_and_went_while_it_wrote(tmp_path, monkeypatch):
+    store, manifest = finished(tmp_path)
+    write = ShardCurves.write
+
+    def overtaken(self, file, state):
+        monkeypatch.undo()
+        refresh(*started(tmp_path, cell("other")))
+        write(self, file, state)
+
+    monkeypatch.setattr(ShardCurves, "write", overtaken)
+    assert refresh(store, manifest).complete
+    assert pd.read_parquet(tmp_path / "cells.parquet")["cell_id"].tolist() == ["other"]
+    assert pd.read_parquet(tmp_path / "curves.parquet").empty
+
+
 def test_the_files_follow_the_space_last_launched(tmp_path):
     store, manifest = finished(tmp_path)
     later = Manifest((cell("other"),))

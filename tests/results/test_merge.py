@@ -95,6 +95,16 @@ def test_two_plug_ins_of_one_name_are_refused_in_different_cells_too(tmp_path, c
     assert ("different code for the plug-in 'mine'" in capsys.readouterr().err) == bool(edit)
 
 
+@pytest.mark.parametrize(("second", "status"), [("helper.py", 2), ("subclass.py", 0)])
+def test_so_are_two_that_differ_only_in_a_file_that_they_import(tmp_path, second, status):
+    main = 'import helper\nclass Mine(NetworkAlgorithm):\n    name = "mine"\n'
+    plugin = {"mine.py": main, "helper.py": "SLOPE = 1"}
+    for name, texts in {"mine": plugin, "mine+l2": plugin | {second: "SLOPE = 2"}}.items():
+        files = {f"plugins/{len(name)}/{path}": text for path, text in texts.items()}
+        Store(tmp_path / name).write_manifest(Manifest((cell(name),), files=files))
+    assert merged(tmp_path / "mine", tmp_path / "mine+l2", out=tmp_path / "c") == status
+
+
 @pytest.mark.parametrize(
     ("second", "out", "words"),
     [
