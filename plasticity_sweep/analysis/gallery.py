@@ -2,8 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from plasticity_sweep.analysis import names, neuron_figures
 from plasticity_sweep.analysis.axis_figure import axis_chart, problem_axes
@@ -13,21 +12,6 @@ from plasticity_sweep.analysis.groups import Group
 from plasticity_sweep.analysis.sensitivity import sensitivity_chart
 from plasticity_sweep.analysis.sweep import SweepResults
 
-
-@dataclass(frozen=True)
-class FigureSource:
-    """Figures made for particular problems, which take the place of their usual curves."""
-
-    #: Their heading on the page.
-    title: str
-    problems: Sequence[str]
-    #: Called only if the sweep has one of those problems.
-    figures: Callable[[SweepResults], Iterable[Chart]]
-
-
-FIGURE_SOURCES = (
-    FigureSource("Single-neuron studies", neuron_figures.PROBLEMS, neuron_figures.figures),
-)
 _MOST_PANELS = 3
 _LAYER_COLUMN = re.compile(r"layer(?P<layer>\d+)_(?P<quantity>.+)")
 
@@ -84,26 +68,21 @@ def sensitivity_charts(sweep: SweepResults) -> list[Chart]:
 
 def all_charts(sweep: SweepResults) -> dict[str, list[Chart]]:
     """Every figure, under its heading. A heading without figures is left out."""
-    problems = {group.problem for group in sweep.groups}
     sections = {
         "Scores against a problem's settings": axis_charts(sweep),
         "Accuracy and loss": learning_charts(sweep),
         "Figure 1: accuracy above dead units": figure1_charts(sweep),
         "Resets and weight norm": reset_charts(sweep),
         "Dormant units and effective rank": diagnostic_charts(sweep),
-        **{
-            source.title: list(source.figures(sweep))
-            for source in FIGURE_SOURCES
-            if problems.intersection(source.problems)
-        },
+        "Single-neuron studies": list(neuron_figures.figures(sweep)),
         "Sensitivity": sensitivity_charts(sweep),
     }
     return {title: charts for title, charts in sections.items() if charts}
 
 
 def _usual_groups(sweep: SweepResults) -> list[Group]:
-    special = {problem for source in FIGURE_SOURCES for problem in source.problems}
-    return [group for group in sweep.groups if group.problem not in special]
+    """The single-neuron studies have figures of their own in place of these."""
+    return [group for group in sweep.groups if group.problem not in neuron_figures.PROBLEMS]
 
 
 def _stacked(sweep: SweepResults, group: Group, name: str, columns: Sequence[str]) -> list[Chart]:

@@ -17,7 +17,7 @@ from plasticity_sweep.analysis.leaderboard import leaderboard_table
 from plasticity_sweep.analysis.paper_tables import result_tables
 from plasticity_sweep.analysis.published import published_table
 from plasticity_sweep.analysis.sweep import SweepResults
-from plasticity_sweep.results import Storage
+from plasticity_sweep.results.storage import Storage, location_under
 from plasticity_sweep.tables import Table, formats, latex
 
 PAGE = "index.html"
@@ -38,7 +38,7 @@ def write_report(sweep: SweepResults, out: str | os.PathLike[str] | None = None)
 
     The default is `report` in the results folder.
     """
-    storage = Storage(out or _under(sweep.results.location, "report"))
+    storage = Storage(out or location_under(sweep.results.location, "report"))
     checks = audit(sweep)
     results, published = result_tables(sweep), published_table(sweep)
     findings = [(check, check.table()) for check in checks]
@@ -81,13 +81,8 @@ def write_report(sweep: SweepResults, out: str | os.PathLike[str] | None = None)
     for stale in earlier.difference(files):
         storage.delete(stale)
     storage.write(_INVENTORY, "\n".join(files).encode())
-    return Written(_under(storage.location, PAGE), len(tables), sum(map(len, charts.values())))
-
-
-def _under(location: str, name: str) -> str:
-    # An S3 address may end in options, such as its endpoint.
-    path, mark, options = location.partition("?") if "://" in location else (location, "", "")
-    return f"{path.rstrip('/')}/{name}{mark}{options}"
+    figure_count = sum(map(len, charts.values()))
+    return Written(location_under(storage.location, PAGE), len(tables), figure_count)
 
 
 def _write_tables(storage: Storage, tables: Sequence[Table]) -> list[str]:

@@ -230,6 +230,12 @@ class Storage:
         )
 
 
+def location_under(location: str, name: str) -> str:
+    """An S3 address may end in options, such as its endpoint, which stay at the end."""
+    path, mark, options = location.partition("?") if "://" in location else (location, "", "")
+    return f"{path.rstrip('/')}/{name}{mark}{options}"
+
+
 def _copy(source: Any, target: Any) -> None:
     while block := source.read(1 << 23):
         target.write(block)

@@ -8,15 +8,14 @@ from filelock import FileLock
 from plasticity_sweep.data import cache_folder
 from plasticity_sweep.data.cache import MANIFEST, open_if_sound
 from plasticity_sweep.errors import InputError
-from plasticity_sweep.results import Storage
+from plasticity_sweep.results.storage import Storage, location_under
 
 #: The part of a results folder that only cluster launches use.
 CLUSTER_FOLDER = "cluster"
 
 
 def staged_location(out: str, fingerprint: str) -> str:
-    path, mark, query = out.partition("?") if out.startswith("s3://") else (out, "", "")
-    return f"{path.rstrip('/')}/{CLUSTER_FOLDER}/data/{fingerprint}{mark}{query}"
+    return location_under(out, f"{CLUSTER_FOLDER}/data/{fingerprint}")
 
 
 def copy_dataset(source: Storage, target: Storage) -> None:

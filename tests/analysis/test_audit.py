@@ -129,6 +129,12 @@ def test_five_seeds_are_enough_unless_a_distant_rival_is_noisy(check, noise, out
     assert only(check("seeds", *cells)).outcome == outcome
 
 
+def test_a_difference_that_no_number_of_seeds_would_show_is_not_promised_for_three(check):
+    cells = cell("snr", lambda seed: 0.3), cell("cbp", lambda seed: 0.311 + 100 * wobble(seed))
+    finding = only(check("seeds", *cells))
+    assert "would do" not in finding.message and finding.values["seeds_needed"] is None
+
+
 HELD_OUT = Metric("final_test_accuracy", "test_accuracy", 18, 20)
 
 

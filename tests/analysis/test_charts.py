@@ -103,13 +103,11 @@ def test_a_problem_without_accuracy_gets_figures_of_what_it_has(tmp_path):
     assert (axes.get_ylabel(), axes.get_yscale()) == ("Loss", "log")
 
 
-def test_a_problems_own_figures_replace_its_curves(tmp_path, monkeypatch):
-    own = analysis.Chart("own", "Own", "", (1, 1), lambda figure: None)
-    sources = [
-        gallery.FigureSource(name, [name], lambda sweep: [own]) for name in ("gate", "other")
-    ]
-    monkeypatch.setattr(gallery, "FIGURE_SOURCES", sources)
-    assert gallery.all_charts(build(tmp_path, cell(problem="gate"))) == {"gate": [own]}
+def test_a_single_neuron_studys_own_figures_replace_its_curves(tmp_path):
+    settings = {"activation": "relu", "noise": 0.1, "steps": 10}
+    study = cell("glm_tron", problem="noisy_gate", problem_settings=settings, optimizer=None)
+    ((title, (chart,)),) = gallery.all_charts(build(tmp_path, study)).items()
+    assert (title, chart.name) == ("Single-neuron studies", "neuron-glm-tron")
 
 
 def test_sensitivity_to_one_hyperparameter_marks_what_has_no_loss(tmp_path):

@@ -49,12 +49,13 @@ def _finding(group: Group) -> Finding:
     if seeds >= LEAST_SEEDS and not unsettled:
         return Finding(group, None, "clear", "All beyond the margin are shown to be worse.")
 
-    enough = max([LEAST_SEEDS, *filter(None, unsettled.values())])
+    counts = unsettled.values()
+    enough = None if None in counts else max([LEAST_SEEDS, *filter(None, counts)])
     message = f"{names.counted(seeds, 'seed')} cannot rank these algorithms. "
     if seeds == 1:
         message += f"A test needs at least {LEAST_SEEDS}, and one gives no spread to plan by."
     else:
-        message += f"About {enough} would do."
+        message += f"About {enough} would do." if enough else "It would take over 1,000."
         each = [f"{label} ({count or 'over 1,000'})" for label, count in unsettled.items()]
         if each:
             message += f" Not yet shown to be worse, with the seeds needed: {names.listed(each)}."
