@@ -34,7 +34,7 @@ class PlannedCell:
     problem: str
     optimizer: str | None
     algorithm: str
-    #: A hash of its components' code and versions, without the data.
+    #: A hash of its components' code and versions, without the data; and a search's budget.
     identity: str | None = None
     #: All of the problem's settings.
     problem_settings: Mapping[str, Value]

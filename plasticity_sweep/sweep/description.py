@@ -22,7 +22,7 @@ def describe(sweep: Sweep, cell: Cell) -> PlannedCell:
         problem=cell.problem.name,
         optimizer=cell.optimizer,
         algorithm=cell.algorithm,
-        identity=cell.config_id(configuration, None),
+        identity=cell.config_id(configuration, None) + (f"x{cell.trials}" if ranges else ""),
         problem_settings=cell.problem.values(),
         changed_settings=cell.problem.changed(),
         axis_settings=cell.varied,

@@ -67,11 +67,9 @@ def labels(cells: Sequence[Cell]) -> str:
 
 def show_plan(plan: Plan) -> None:
     sweep = plan.sweep
-    groups: dict[tuple[str, str], list[CellPlan]] = {}
+    groups: dict[tuple[str, str], list[CellPlan]] = defaultdict(list)
     for entry in plan.cells:
-        groups.setdefault((entry.cell.problem.name, _data_name(sweep, entry.cell)), []).append(
-            entry
-        )
+        groups[entry.cell.problem.name, _data_name(sweep, entry.cell)].append(entry)
     rows = [
         [
             *names,
@@ -209,12 +207,8 @@ def _show_table(words: list[str], figures: list[str], rows: Iterable[list[str]])
 
 
 def _data_name(sweep: Sweep, cell: Cell) -> str:
-    request, data, absence = (
-        cell.problem.data_request(),
-        sweep.data_of(cell),
-        sweep.absence_of(cell),
-    )
-    if request and absence:
+    request, data = cell.problem.data_request(), sweep.data_of(cell)
+    if request and (absence := sweep.absence_of(cell)):
         return f"{request.source} ({'MISSING' if absence.state == 'missing' else 'to download'})"
     return data.name if data else ""
 
@@ -238,4 +232,8 @@ def _mean_and_spread(score: Mapping[Any, Any]) -> str:
 
 
 def _short(value: Value) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    """A number with more digits than anyone types, as from a search, is rounded."""
+    if not isinstance(value, float):
+        return str(value)
+    typed = f"{value:.12g}"
+    return typed if float(typed) == value else f"{value:.6g}"

@@ -17,7 +17,7 @@ from plasticity_sweep.sweep.scheduler import Scheduler
 from plasticity_sweep.sweep.sharding import WHOLE
 from plasticity_sweep.sweep.state import SweepState
 from plasticity_sweep.sweep.stopping import RESUME_HINT, Stop
-from plasticity_sweep.sweep.worker import PackWorker
+from plasticity_sweep.sweep.worker import PackWorker, process_restored
 
 _TABLE_SECONDS = 60
 
@@ -57,19 +57,7 @@ def run_packs(state: SweepState, hardware: Hardware, stop: Stop, train: TrainPac
     return show_outcome(state)
 
 
-@contextmanager
-def _threads_restored() -> Iterator[None]:
-    """A worker keeps torch to one thread, which must not outlast a launch in a notebook."""
-    import torch
-
-    threads = torch.get_num_threads()
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-@_threads_restored()
+@process_restored()
 def train_in_process(meter: Meter, view: ProgressView, stop: Stop) -> None:
     """A pack at a time, with the terminal left to a plug-in's `print` and `breakpoint()`."""
     scheduler = meter.scheduler

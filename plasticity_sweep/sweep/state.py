@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from plasticity_sweep.results import Manifest, PlannedCell, Store
+from plasticity_sweep.results.files import trusted_manifest
 from plasticity_sweep.sweep.description import definition
 from plasticity_sweep.sweep.request import Sweep
 from plasticity_sweep.sweep.tracker import Tracker
@@ -23,7 +24,7 @@ class SweepState:
         #: Those of the cells that run now.
         self.chosen = [self.trackers[cell.label] for cell in sweep.cells]
         absent = any(tracker.absence for tracker in self.trackers.values())
-        earlier = self.store.read_manifest() if absent else None
+        earlier = trusted_manifest(self.store) if absent else None
         self._earlier = {definition(cell): cell for cell in earlier.cells} if earlier else {}
 
     def update(self, trackers: Iterable[Tracker] | None = None) -> None:
@@ -51,6 +52,6 @@ class SweepState:
             return now
         # The first release recorded no identity, so only its built-ins can be vouched for.
         unchanged = earlier.identity == now.identity or (
-            earlier.identity is None and not tracker.cell.plugins
+            earlier.identity is None and not tracker.cell.plugins and earlier.trials == now.trials
         )
         return earlier if unchanged else now

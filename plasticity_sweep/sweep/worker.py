@@ -6,7 +6,8 @@ import sys
 import time
 import traceback
 from bdb import BdbQuit
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -208,6 +209,23 @@ class PackWorker:
             )
             for index, (run_id, run) in enumerate(zip(self._run_ids, self._runs, strict=True))
         ]
+
+
+@contextmanager
+def process_restored() -> Iterator[None]:
+    """Undo what workers do to their process, which in a notebook outlasts the launch."""
+    import torch
+
+    threads, cuda = torch.get_num_threads(), torch.cuda
+    memory = cuda.get_per_process_memory_fraction() if cuda.is_initialized() else 1.0
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        if cuda.is_initialized():
+            cuda.set_per_process_memory_fraction(memory)
+        # The next launch verifies the files, and may replace those that are mapped now.
+        _dataset.cache_clear()
 
 
 class _Notices(logging.Handler):

@@ -19,6 +19,7 @@ from plasticity_sweep.sweep.plan import make_plan
 from plasticity_sweep.sweep.running import run_packs, train_in_process
 from plasticity_sweep.sweep.sharding import estimated_seconds, share_out
 from plasticity_sweep.sweep.stopping import Stop
+from plasticity_sweep.sweep.worker import PackWorker
 from tests.sweep.harness import (
     PLUGIN,
     assert_identical,
@@ -30,6 +31,7 @@ from tests.sweep.harness import (
     scheduler_of,
     sweep_of,
     trained,
+    winner,
     write_space,
 )
 
@@ -216,3 +218,33 @@ def test_shards_that_plan_at_once_do_not_both_train_the_final_runs(tmp_path):
     assert run_packs(plan.state, plan.hardware, Stop(), train_in_process) == 0
     assert Store("out").packs() == before
     assert not load_results("out").complete
+
+
+def test_the_chosen_value_is_printed_as_it_was_typed(tmp_path, capsys):
+    space = write_space(tmp_path, levels=[0.9999991, 0.9999992], toy={"tasks": 1})
+    assert run_sweep(space, out="out", in_process=True) == 0
+    assert f"level={winner(load_results('out'))} " in capsys.readouterr().out
+
+
+def test_data_that_is_mended_between_two_launches_is_read_anew(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLASTICITY_CACHE", str(tmp_path / "cache"))
+    problem = {"data": "mnist_sample", "examples": 32, "tasks": 1, "width": 9}
+    space = {"seeds": {"tune": 0, "final": 1}, "problems": {"permuted_mnist": problem}}
+    space |= {"optimizers": ["sgd"], "algorithms": ["none"]}
+    assert run_sweep(space, out="before", in_process=True, step="torch") == 0
+    (images,) = tmp_path.glob("cache/prepared/*/images.bin")
+    with images.open("r+b") as file:
+        file.write(bytes(images.stat().st_size))
+    assert run_sweep(space, out="after", in_process=True, step="torch") == 0
+    assert_identical("before", "after")
+
+
+def test_a_packs_cap_on_gpu_memory_does_not_outlast_the_launch(tmp_path, monkeypatch):
+    caps, advance = [0.9], PackWorker.advance
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda: caps[-1])
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", caps.append)
+    # As a pack with a quarter of a GPU does.
+    monkeypatch.setattr(PackWorker, "advance", lambda self: caps.append(0.25) or advance(self))
+    assert run_sweep(write_space(tmp_path, levels=[1]), out="out", in_process=True) == 0
+    assert caps[-2:] == [0.25, 0.9]

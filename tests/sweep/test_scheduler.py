@@ -210,9 +210,8 @@ def test_finished_cells_stay_in_the_tables_where_their_data_is_absent(tmp_path):
     space = write_space(tmp_path, toy={"data": "mnist:mnist_sample"})
     sweep = sweep_of(space, tmp_path / "out")
     before = finish(sweep).summary
-    absent = dict.fromkeys(sweep.data, Availability("missing", "not on this machine"))
 
-    after = finish(replace(sweep, data={}, absent=absent))
+    after = finish(without_data(sweep))
 
     assert after.complete
     assert after.summary.equals(before)
@@ -236,12 +235,38 @@ def test_editing_a_plug_in_undoes_a_cell_whose_data_is_absent(tmp_path):
     assert finish(sweep_of(space, tmp_path / "out")).complete
     plugin.write_text(plugin.read_text().replace("1e-13", "1e-3"))
 
-    sweep = sweep_of(space, tmp_path / "out")
-    absent = dict.fromkeys(sweep.data, Availability("missing", "not on this machine"))
-    after = finish(replace(sweep, data={}, absent=absent))
+    after = finish(without_data(sweep_of(space, tmp_path / "out")))
 
     assert set(after.cells["status"]) == {"incomplete"}
     assert after.summary["mean"].isna().all()
+
+
+def without_data(sweep):
+    absent = dict.fromkeys(sweep.data, Availability("missing", "not on this machine"))
+    return replace(sweep, data={}, absent=absent)
+
+
+@pytest.mark.parametrize("trials", [9, 12])
+def test_so_does_asking_for_more_trials(tmp_path, trials):
+    keys = {"algorithms": {"knob": {"level": {"low": 0, "high": 8}}}}
+    keys |= {"seeds": {"tune": 1, "final": 1}, "toy": {"data": "mnist:mnist_sample", "tasks": 1}}
+    assert finish(sweep_of(write_space(tmp_path, trials=9, **keys), tmp_path / "out")).complete
+    sweep = sweep_of(write_space(tmp_path, trials=trials, **keys), tmp_path / "out")
+    assert finish(without_data(sweep)).complete == (trials == 9)
+
+
+@pytest.mark.parametrize("level", [1.0, 5.0])
+def test_and_so_does_damage_to_a_manifest_without_a_checksum(tmp_path, level):
+    space = write_space(tmp_path, levels=[1], toy={"data": "mnist:mnist_sample"})
+    sweep = sweep_of(space, tmp_path / "out")
+    finish(sweep)
+    (tmp_path / "out/cells.parquet").unlink()
+    path = tmp_path / "out/store/manifest.json"
+    manifest = json.loads(path.read_text())
+    del manifest["checksum"]
+    manifest["cells"][0]["configs"][0]["hyperparameters"]["level"] = level
+    path.write_text(json.dumps(manifest))
+    assert finish(without_data(sweep)).complete == (level == 1)
 
 
 def test_the_space_launched_last_keeps_the_tables_and_the_other_is_told(tmp_path, capsys):
