@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from numbers import Integral
 from typing import Any, ClassVar, cast
 
 import torch
@@ -19,6 +18,7 @@ from plasticity_sweep.dropin.notices import warn
 from plasticity_sweep.dropin.observer import EVERYTHING
 from plasticity_sweep.dropin.optimizer import OptimizerWatch
 from plasticity_sweep.dropin.probe import ModelProbe
+from plasticity_sweep.dropin.sizes import checked_size
 from plasticity_sweep.dropin.state import State
 from plasticity_sweep.dropin.with_units import MethodWithUnits
 from plasticity_sweep.engine.activations import is_plain_relu
@@ -59,11 +59,15 @@ class DropIn(MethodWithUnits):
         **settings: Value,
     ) -> None:
         algorithm = _adapted(algorithm, settings, unwrapped(model, optimizer))
-        self._sizes = _checked_sizes(steps_per_task=steps_per_task, batch_size=batch_size)
+        sizes = {"steps_per_task": steps_per_task, "batch_size": batch_size}
+        self._sizes = {key: checked_size(key, size, algorithm.name) for key, size in sizes.items()}
+        #: By this step, a loop that has tasks would have begun its second.
+        self._overdue = 2 * (steps_per_task or _LONG_TASK)
         self._task = 0
         #: Whether each parameter that could train in this task has had a gradient.
         self._had_gradient: dict[str, bool] = {}
         self._probe: ModelProbe | None = None
+        #: The weights as the optimizer's step found them, if a part changes the update.
         self._before: dict[str, Tensor] = {}
         self._is_penalised = False
         super().__init__(model, optimizer, algorithm, units, example_inputs, seed, gain, EVERYTHING)
@@ -102,6 +106,8 @@ class DropIn(MethodWithUnits):
             super().__repr__().replace("(", f"({self._algorithm.name!r}, ", 1).replace(", )", ")")
         )
 
+    # Between tasks
+
     def _before_task(self) -> None:
         if self._probe:
             self._probe.inputs = torch.empty(0)
@@ -134,6 +140,8 @@ class DropIn(MethodWithUnits):
         if was_running and not self._pack.optimizer_step:
             for name in self._weights.keys() - self._held - self._idle:
                 self._watch.restart(self._weights.original(name))
+
+    # A step
 
     def _before_update(self) -> None:
         if self._watch.stepped and self._using("change_update"):
@@ -202,11 +210,8 @@ class DropIn(MethodWithUnits):
         for name in self._weights.keys() - self._held:
             self._had_gradient[name] = self._had_gradient.get(name) or name not in self._idle
         super()._after_step()
-        if self._algorithm.needs_task_boundaries and not self._task:
-            self._warn_if_untold()
-
-    def _warn_if_untold(self) -> None:
-        if self._steps == 2 * (self._sizes["steps_per_task"] or _LONG_TASK):
+        untold = self._algorithm.needs_task_boundaries and not self._task
+        if untold and self._steps == self._overdue:
             warn(
                 f"{self._algorithm.name} acts only between tasks, and has done nothing in "
                 f"{self._steps} steps. Call start_task() before each task."
@@ -226,6 +231,8 @@ class DropIn(MethodWithUnits):
             )
         for rate in (self._pack.lr, self._pack.base_lr):
             rate.fill_(max(rates, default=0.0))
+
+    # Following the model
 
     def _check(self, watch: OptimizerWatch) -> None:
         super()._check(watch)
@@ -261,27 +268,8 @@ class DropIn(MethodWithUnits):
         pack.draw = start.draw  # type: ignore[method-assign]
         pack.initial = start.value  # type: ignore[method-assign]
         self._users: dict[str, list[Part]] = {}
-        sizes = {key: size or 1 for key, size in self._sizes.items()}
-        unknown = [key for key, size in self._sizes.items() if size is None]
-        with_others = {
-            key: self._schedule_of(self._parts_for(sizes | {key: 97})) for key in unknown
-        }
-        parts = self._parts_for(sizes)
-        for key in unknown:
-            if with_others[key] != self._schedule_of(parts):
-                raise InputError(
-                    f"When {self._algorithm.name} acts depends on {key}. Give that, or a period "
-                    "in steps where it takes one."
-                )
-        return [*parts, start]
-
-    def _parts_for(self, sizes: dict[str, int]) -> list[Part]:
-        vars(self._pack).update(sizes, steps_per_epoch=sizes["steps_per_task"])
-        return self._algorithm.parts(self._pack)
-
-    @staticmethod
-    def _schedule_of(parts: list[Part]) -> list[tuple[int, ...]]:
-        return [part.intervals for part in parts]
+        vars(pack).update(self._sizes, steps_per_epoch=self._sizes["steps_per_task"])
+        return [*self._algorithm.parts(pack), start]
 
     def _using(self, hook: str) -> list[Part]:
         if hook not in self._users:
@@ -291,6 +279,8 @@ class DropIn(MethodWithUnits):
     def _reads_activities(self) -> bool:
         resets = any(isinstance(part, Resets) for part in self._parts)
         return resets or bool(self._using("after_step") or self._using("activation_penalty"))
+
+    # State
 
     def _state(self) -> State:
         return super()._state() | {"optimizer_step": self._pack.optimizer_step}
@@ -351,10 +341,3 @@ def _adapted(
             "own after each hidden layer. Build that into the model."
         )
     return algorithm.for_model(declaring(attention_weights(model)))
-
-
-def _checked_sizes(**sizes: int | None) -> dict[str, int | None]:
-    for key, size in sizes.items():
-        if size is not None and not (isinstance(size, Integral) and size > 0):
-            raise InputError(f"{key}: {size!r} is not allowed. Give a whole number above 0.")
-    return sizes

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn, optim
 
-from plasticity_sweep import DropIn, InputError, NetworkAlgorithm
+from plasticity_sweep import DropIn, InputError, NetworkAlgorithm, Part
 from plasticity_sweep.registry import registered
 from tests.dropin.helpers import (
     assert_same_state,
@@ -78,6 +78,8 @@ def test_an_algorithm_that_cannot_run_is_refused_with_the_reason(name):
     [
         ("upgd", {}, "for sgd only, not for Adam"),
         ("redo", {}, "depends on steps_per_task"),
+        ("redo", {"period": 0.01}, "depends on steps_per_task"),
+        ("snr+l2", {"window": 0.01}, "depends on steps_per_task"),
         ("l2_er", {}, "depends on batch_size"),
         ("redo", {"steps_per_task": 0}, "steps_per_task: 0 is not allowed"),
         ("swr", {"treshold": 1}, "Did you mean 'threshold'"),
@@ -91,6 +93,34 @@ def test_bad_arguments_are_refused_and_leave_no_hook(name, settings, message):
     with pytest.raises(InputError, match=message):
         DropIn(model, optim.Adam(model.parameters()), name, **settings)
     assert not any(layer._forward_hooks or layer._forward_pre_hooks for layer in model.modules())
+
+
+class Fade(Part):
+    def __init__(self, pack):
+        self.pack = pack
+
+    def after_step(self, activities):
+        self.pack.parameters["4.bias"].mul_(1 - self.pack.step / self.pack.steps_per_task)
+
+
+class Fading(NetworkAlgorithm):
+    name = "fading"
+
+    def parts(self, pack):
+        return [Fade(pack)]
+
+
+def test_a_size_is_required_wherever_it_is_used_and_nowhere_else():
+    model = mlp()
+    optimizer = optim.SGD(model.parameters())
+    with pytest.raises(InputError, match="depends on steps_per_task"):
+        DropIn(model, optimizer, Fading()).step()
+    before = model[4].bias.clone()
+    DropIn(model, optimizer, Fading(), steps_per_task=4).step()
+    assert torch.equal(model[4].bias, 0.75 * before)
+
+    method = DropIn(model, optimizer, "snr+l2_er", window=3, window_unit="steps", period=2)
+    train(*copy.deepcopy((model, optimizer, method)), [batch() for _ in range(4)])
 
 
 def test_a_penalty_on_activations_cannot_be_forgotten():
