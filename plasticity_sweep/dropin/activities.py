@@ -11,18 +11,10 @@ from plasticity_sweep.engine.activations import Activation
 from plasticity_sweep.engine.parts import Activity
 
 
-class Peaked(Activity):
-    """Knows only each unit's largest activation, [units], which is all that firing needs."""
+class _Summary(Activity):
+    """Its sizes are stated, since it may not keep its values."""
 
-    peak: Tensor
     _sizes: tuple[int, int]
-
-    def __init__(self, peak: Tensor, examples: int, count: int) -> None:
-        vars(self).update(peak=peak, _sizes=(examples, count))
-
-    @cached_property
-    def fired(self) -> Tensor:
-        return self.peak[None] > 0
 
     @property
     def examples(self) -> int:
@@ -31,6 +23,19 @@ class Peaked(Activity):
     @property
     def count(self) -> int:
         return self._sizes[1]
+
+
+class Peaked(_Summary):
+    """Knows only each unit's largest activation, [units], which is all that firing needs."""
+
+    peak: Tensor
+
+    def __init__(self, peak: Tensor, examples: int, count: int) -> None:
+        vars(self).update(peak=peak, _sizes=(examples, count))
+
+    @cached_property
+    def fired(self) -> Tensor:
+        return self.peak[None] > 0
 
 
 class Gated(Activity):
@@ -51,10 +56,9 @@ class Gated(Activity):
         return self.gate.positives
 
 
-class Pooled(Activity):
+class Pooled(_Summary):
     """Several batches as one, known by their statistics."""
 
-    _sizes: tuple[int, int]
     _values: Callable[[], Tensor]
 
     def __init__(
@@ -72,14 +76,6 @@ class Pooled(Activity):
     @cached_property
     def values(self) -> Tensor:
         return self._values()
-
-    @property
-    def examples(self) -> int:
-        return self._sizes[0]
-
-    @property
-    def count(self) -> int:
-        return self._sizes[1]
 
 
 def rows_of(batches: Sequence[Activity]) -> Tensor:

@@ -50,10 +50,8 @@ def is_known(module: nn.Module) -> bool:
     """Whether its type alone says what it does."""
     forward = type(module).forward
     library = getattr(forward, "__module__", "").startswith("torch.nn.")
-    containers = (nn.Sequential.forward, nn.Module.forward)
-    return (library and forward not in containers and not is_wrapper(module)) or is_transposed(
-        module
-    )
+    container = forward in (nn.Sequential.forward, nn.Module.forward)
+    return is_transposed(module) or (library and not container and not is_wrapper(module))
 
 
 def own_weight(layer: nn.Module) -> nn.Parameter | None:
