@@ -20,6 +20,6 @@ _SETTINGS = SMALL | {
 }
 
 
-def small_subject(component, data_folder):
+def small_subject(component, data_folder, **settings):
     """The first set-up in which a built-in is checked."""
-    return subjects_for(component, _SETTINGS.get(component.name, {}), data_folder)[0]
+    return subjects_for(component, _SETTINGS.get(component.name, {}) | settings, data_folder)[0]
