@@ -5,6 +5,7 @@ import math
 import numbers
 import re
 import typing
+import warnings
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, Self, dataclass_transform
@@ -150,6 +151,13 @@ class Settings:
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+            if vars(cls).get(field.name, field.default) != field.default:
+                warnings.warn(
+                    f"{cls.__name__}.{field.name} has no effect without a type. Write it as in "
+                    "`tasks: int = 50`.",
+                    stacklevel=2,
+                )
 
     def __post_init__(self) -> None:
         for key, spec in self.specs().items():

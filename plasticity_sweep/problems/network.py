@@ -8,15 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import nn
 
-from plasticity_sweep.contract import (
-    Algorithm,
-    Execution,
-    Metric,
-    Optimizer,
-    Problem,
-    Run,
-    Workload,
-)
+from plasticity_sweep.contract import Algorithm, Execution, Metric, Optimizer, Run, Workload
 from plasticity_sweep.data.dataset import DATA_LOCATIONS, Dataset
 from plasticity_sweep.engine.activations import ACTIVATIONS, merged, standard
 from plasticity_sweep.engine.algorithm import NetworkAlgorithm
@@ -24,7 +16,6 @@ from plasticity_sweep.engine.batching import SCHEDULES, Schedule
 from plasticity_sweep.engine.blueprint import Blueprint, make_blueprint
 from plasticity_sweep.engine.diagnostics import LEVELS
 from plasticity_sweep.engine.inits import SCHEMES
-from plasticity_sweep.engine.model import Model
 from plasticity_sweep.engine.optimizer import NetworkOptimizer
 from plasticity_sweep.engine.precision import PRECISIONS, Precision
 from plasticity_sweep.engine.recipe import Recipe
@@ -37,8 +28,9 @@ from plasticity_sweep.optimizers.adam import Adam
 from plasticity_sweep.optimizers.sgd import Sgd
 from plasticity_sweep.problems.batched_tasks import BatchedTasks
 from plasticity_sweep.problems.model_settings import ModelSettings
+from plasticity_sweep.problems.own_names import keep_own_names
 from plasticity_sweep.registry import find_optimizer
-from plasticity_sweep.settings import setting
+from plasticity_sweep.settings import Settings, Value, setting
 
 _ADAM_SETTINGS = ("beta1", "beta2", "epsilon")
 
@@ -47,6 +39,8 @@ class NetworkProblem(ModelSettings, BatchedTasks):
     """A subclass supplies `shapes` and `stream`."""
 
     learning_rates: ClassVar[Mapping[str, float]] = {"sgd": 0.01, "adam": 0.001}
+    #: A plug-in's defaults for the settings from `activation` to `diagnostics`.
+    engine_defaults: ClassVar[Mapping[str, Value]] = {}
 
     precision: str = setting("float32", "The arithmetic", choices=PRECISIONS)
     adam_beta1: float = setting(0.9, "Decay of Adam's first moment", at_least=0, below=1)
@@ -74,6 +68,12 @@ class NetworkProblem(ModelSettings, BatchedTasks):
     diagnostics: str = setting(
         "basic", "What is measured after each task", choices=LEVELS, added_later=True
     )
+
+    def __init_subclass__(cls) -> None:
+        if not cls.is_built_in():
+            specs = NetworkProblem.specs()
+            keep_own_names(cls, {key: spec for key, spec in specs.items() if spec.added_later})
+        super().__init_subclass__()
 
     def identity(self) -> dict[str, Any]:
         identity = super().identity()
@@ -144,8 +144,8 @@ class NetworkProblem(ModelSettings, BatchedTasks):
         self.check_optimizer(algorithm, optimizer)
         blueprint = self._checked_blueprint(algorithm, dataset)
         full_size, batchings = self._full_size(dataset), self._batchings(dataset)
-        features = {key for key in _later_changes(self) if self._is_engine_setting(key)}
-        features |= _later_changes(blueprint.model) | _optimizer_features(optimizer)
+        features = _later_changes(self, NetworkProblem) | _optimizer_features(optimizer)
+        features |= _later_changes(blueprint.model, type(blueprint.model))
         features |= {"masked"} if blueprint.shapes.masked else set()
         features |= {"task_size"} if self._sizes_its_tasks() else set()
         return Recipe(
@@ -199,14 +199,10 @@ class NetworkProblem(ModelSettings, BatchedTasks):
         shapes = shapes_of(weights, self.shapes(None))
         return module_with(self._blueprint(self.adapt(algorithm), shapes), weights)
 
-    def _is_engine_setting(self, key: str) -> bool:
-        """A plug-in may have declared its own setting of this name, such as `schedule`."""
-        declared = NetworkProblem.specs().get(key)
-        return declared is not None and self.specs()[key].help == declared.help
-
     def _engine_setting(self, key: str) -> Any:
-        own = self._is_engine_setting(key)
-        return getattr(self, key) if own else NetworkProblem.specs()[key].default
+        """A plug-in may use the name, such as `schedule`, for something of its own."""
+        declared, own = NetworkProblem.specs()[key], self.specs().get(key)
+        return getattr(self, key) if own and own.help == declared.help else declared.default
 
     def _scored_columns(self) -> list[str]:
         return ["loss"] if self.shapes(None).objective == "regression" else ["accuracy", "loss"]
@@ -257,11 +253,12 @@ def _optimizer_features(optimizer: Any) -> set[str]:
     )
 
 
-def _later_changes(component: Problem | Model) -> set[str]:
+def _later_changes(component: Settings, declarer: type[Settings]) -> set[str]:
     """The settings added later that are off the default with which they were declared."""
-    declared = (NetworkProblem if isinstance(component, Problem) else type(component)).specs()
+    own = component.specs()
     return {
-        k
-        for k, spec in declared.items()
-        if spec.added_later and getattr(component, k) != spec.default
+        key
+        for key, spec in declarer.specs().items()
+        if spec.added_later and key in own and own[key].help == spec.help
+        if getattr(component, key) != spec.default
     }
