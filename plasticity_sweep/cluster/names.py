@@ -4,6 +4,8 @@ import hashlib
 import re
 from pathlib import Path
 
+from plasticity_sweep.shipped import default_results
+
 PREFIX = "plasticity"
 
 
@@ -20,4 +22,4 @@ def sweep_name(out: str, place: str = "") -> str:
 
 
 def default_home(out: str) -> Path:
-    return Path("results", last_part(out)).resolve()
+    return default_results(last_part(out)).resolve()

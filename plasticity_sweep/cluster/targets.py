@@ -16,6 +16,7 @@ from plasticity_sweep.cluster.ssh import require_tools
 from plasticity_sweep.cluster.target import Target, state_folder
 from plasticity_sweep.errors import InputError, suggest
 from plasticity_sweep.results import Storage
+from plasticity_sweep.shipped import default_results
 
 
 def open_target(
@@ -23,14 +24,15 @@ def open_target(
 ) -> Target:
     """`out` is as the user typed it, if at all."""
     home = Path(options.copy_to).expanduser().resolve() if options.copy_to else None
+    folder = out or str(default_results(space))
     if options.address:
-        return RunningCluster(options.address, out or f"results/{space}", home)
+        return RunningCluster(options.address, folder, home)
     file = ClusterFile.load(str(options.cluster))
     if not dry_run:
         require_tools()
     if file.provider == "aws":
         return AwsCluster(file, out, space, home, dry_run)
-    return LabCluster(file, out or f"results/{space}", home)
+    return LabCluster(file, folder, home)
 
 
 def record_path(name: str) -> Path:

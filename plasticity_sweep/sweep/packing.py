@@ -29,6 +29,7 @@ _SIZING = "store/sizing.json"
 _FUSED_PACKS, _TORCH_PACKS = 24, 4
 #: The memory that a pack on a core may fill.
 _PACK_BYTES = 2**30
+_ON_CORES = ["cpu", 0]
 
 
 class Packer:
@@ -101,12 +102,12 @@ def steady_cores(store: Store, cores: int) -> int:
 
     A lost node then leaves a relaunch's results unchanged.
     """
-    kind = ["cpu", 0]
     with suppress(FileNotFoundError, ValueError, TypeError):
-        earlier_kind, earlier, _ = json.loads(store.storage.read(_SIZING))
-        if earlier_kind == kind and cores <= 2 * earlier:
+        # Format 1 also kept the sizing of GPU packs in this file.
+        kind, earlier, _ = json.loads(store.storage.read(_SIZING))
+        if kind == _ON_CORES and cores <= 2 * earlier:
             return int(earlier)
-    store.storage.write(_SIZING, json.dumps([kind, cores, _PACK_BYTES]).encode())
+    store.storage.write(_SIZING, json.dumps([_ON_CORES, cores, _PACK_BYTES]).encode())
     return cores
 
 

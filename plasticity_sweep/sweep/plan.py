@@ -97,11 +97,6 @@ class Plan:
         """From command to exit, without the skipped cells."""
         return 0 if self.finished else _FIXED_SECONDS + self.forecast.seconds
 
-    @property
-    def dollars(self) -> float | None:
-        """At the node types' prices, if they have any."""
-        return self.forecast.dollars
-
     def forecast_of(self, stages: Sequence[StagePlan]) -> Forecast:
         demands, loads = [each.demand for each in stages], [each.load for each in stages]
         expected = forecast(demands, loads, self.hardware)

@@ -162,8 +162,12 @@ def test_the_plan_gives_hours_and_dollars_and_what_bfloat16_would_save(tmp_path,
     show_plan(plan)
     shown = capsys.readouterr().out
     gpu_hours = plan.forecast.gpu_seconds / 3600
-    assert G5.dollars_per_hour * gpu_hours < plan.dollars < 1.1 * G5.dollars_per_hour * gpu_hours
-    assert f"Estimated cost: ${plan.dollars:.2f} at on-demand prices" in shown
+    assert (
+        G5.dollars_per_hour * gpu_hours
+        < plan.forecast.dollars
+        < 1.1 * G5.dollars_per_hour * gpu_hours
+    )
+    assert f"Estimated cost: ${plan.forecast.dollars:.2f} at on-demand prices" in shown
     assert "GPU times are calculated, not measured" in shown
     assert "problems.random_label_mnist.precision=bfloat16 would save" in shown
 
