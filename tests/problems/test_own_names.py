@@ -1,5 +1,6 @@
 """A plug-in that is older than one of the engine's settings may use that name for itself."""
 
+from dataclasses import field
 from typing import ClassVar
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from plasticity_sweep import NetworkProblem, SettingError, Shapes, Task, setting
 from plasticity_sweep.contract import Execution, Run
 from plasticity_sweep.registry import find_algorithm
+from plasticity_sweep.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is the problem's own")
 
@@ -46,7 +48,9 @@ def first_row(problem):
 
 
 @pytest.mark.parametrize(("key", "kind", "value"), OWN)
-@pytest.mark.parametrize("declare", [setting, lambda value: value])
+@pytest.mark.parametrize(
+    "declare", [setting, lambda value: value, lambda value: field(default=value)]
+)
 def test_an_own_setting_is_in_the_id_and_leaves_training_alone(key, kind, value, declare):
     problem = variant({key: kind}, **{key: declare(value)})()
     assert problem.identity()["settings"] == Plain().identity()["settings"] | {key: value}
@@ -60,6 +64,7 @@ def test_an_own_setting_is_in_the_id_and_leaves_training_alone(key, kind, value,
         lambda: variant({"schedule": ClassVar[str]}, schedule="cosine"),
         lambda: variant(schedule=property(lambda self: "cosine")),
         lambda: variant(bases=(type("Mixin", (), {"schedule": "cosine"}), Plain)),
+        lambda: variant(bases=(Plain, type("Mixin", (), {"schedule": "cosine"}))),
         lambda: variant(bases=(variant(schedule="cosine"),)),
     ],
 )
@@ -70,6 +75,23 @@ def test_an_own_attribute_keeps_its_value_and_leaves_training_alone(make):
     assert first_row(problem) == first_row(Plain())
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("declare", [setting, lambda value: value])
+def test_a_mixins_setting_is_the_problems_own(order, declare):
+    mixin = variant({"activation": str}, (Settings,), activation=declare("tanh"))
+    problem = variant(bases=(mixin, Plain)[::order])()
+    assert problem.identity()["settings"]["activation"] == "tanh"
+    assert first_row(problem) == first_row(Plain())
+
+
+def test_a_subclass_keeps_the_limits_of_an_own_setting():
+    parent = variant({"warmup": int}, warmup=setting(100, "Steps", at_least=10))
+    child = variant({"warmup": int}, (parent,), warmup=50)
+    assert child().warmup == 50
+    with pytest.raises(SettingError, match="at least 10"):
+        child(warmup=5)
+
+
 def test_an_own_method_can_be_called():
     assert variant(schedule=lambda self, task: 2 * task)().schedule(4) == 8
 
@@ -78,6 +100,7 @@ def test_engine_defaults_train_as_the_settings_do():
     values = {"activation": "tanh", "clip_norm": 0.1}
     problem = variant(engine_defaults=values)
     assert first_row(problem()) == first_row(Plain(**values)) != first_row(Plain())
+    assert first_row(variant(bases=(problem,))()) == first_row(problem())
     assert first_row(problem(activation="relu", clip_norm=None)) == first_row(Plain())
 
 
