@@ -43,12 +43,15 @@ def llama():
     return transformers.LlamaForCausalLM(config), tokens()
 
 
+# Earlier versions of transformers name the ViT's layers as BERT's.
+NEW_VIT = any(name.endswith("mlp.fc1") for name, _ in vit()[0].named_modules())
+VIT_LAYERS = ("mlp.fc1", "mlp.fc2") if NEW_VIT else ("intermediate.dense", "output.dense")
 #: How each is built, and the ends of the names of its feed-forward layer and of the reader.
 MODELS = {
     "gpt2": (gpt2, "mlp.c_fc", "mlp.c_proj"),
     "gpt2_relu": (lambda: gpt2("relu"), "mlp.c_fc", "mlp.c_proj"),
     "bert": (bert, "intermediate.dense", "output.dense"),
-    "vit": (vit, "mlp.fc1", "mlp.fc2"),
+    "vit": (vit, *VIT_LAYERS),
     "llama": (llama, "mlp.gate_proj", "mlp.down_proj"),
 }
 
