@@ -15,8 +15,10 @@ _COPIES_OF_ACTIVATIONS = 5
 _COPIES_FOR_THE_CHECK = 4
 #: A token, a label or a place in a shuffle.
 _INDEX_BYTES = 8
-#: SNR's histogram at batch size 16, with the temporaries of a threshold update.
-_BYTES_PER_UNIT = 30_000
+#: SNR's histogram, the largest state of a reset rule, if each of its bins is one example wide.
+_HISTOGRAM_BYTES = 80_000
+#: The histogram, and the temporaries of a threshold update or of the compiled step's check.
+_COPIES_OF_HISTOGRAM = 6
 #: Per step of a pack. On a CPU this much work hides most of torch's overhead.
 _CPU_PACK_FLOPS = 2.1e8
 _DEVICE_PACK_FLOPS = 1e12
@@ -38,6 +40,9 @@ def network_workload(step: str, recipe: Recipe, execution: Execution) -> Workloa
         values += _COPIES_FOR_THE_CHECK * blueprint.parameters
         values += _COPIES_OF_ACTIVATIONS * blueprint.activations * batching.batch_size_at(0)
     units = sum(layer.units for layer in blueprint.structure.layers)
+    # Every method gets at least the room that bins of 16 would take.
+    bin_width = math.gcd(*recipe.batch_sizes) if recipe.algorithm.needs_firing else 16
+    unit_bytes = _COPIES_OF_HISTOGRAM * _HISTOGRAM_BYTES // min(bin_width, 16)
     if step == "fused":
         pack_size = _FUSED_PACK
     elif device == "cpu":
@@ -48,7 +53,7 @@ def network_workload(step: str, recipe: Recipe, execution: Execution) -> Workloa
         step,
         recipe.steps_per_task,
         flops,
-        bytes_per_run=values * precision.dtype.itemsize + units * _BYTES_PER_UNIT,
+        bytes_per_run=values * precision.dtype.itemsize + units * unit_bytes,
         best_pack_size=max(1, pack_size),
         bytes_per_seed=_task_bytes(recipe),
         gpu=None if device == "cpu" else gpu_work(recipe, flops, execution.compile),

@@ -156,6 +156,8 @@ class Scheduler:
             self._settle(pack)
         elif report.state == "unshared":
             raise InputError(report.error)
+        elif report.state == "out_of_memory" and self._may_take_a_whole_gpu(pack):
+            self._give_a_whole_gpu(pack)
         elif report.state == "out_of_memory" and self._is_too_large(pack):
             self._split(pack)
         else:
@@ -232,6 +234,14 @@ class Scheduler:
         queue.runs_left = tracker.runs_left()
         self._in_packs.update(free)
 
+    def _may_take_a_whole_gpu(self, pack: PackSpec) -> bool:
+        return 0 < pack.placement.gpus < 1 and not self.hardware.options.gpus_per_pack
+
+    def _give_a_whole_gpu(self, pack: PackSpec) -> None:
+        """It keeps its members, and so its checkpoint."""
+        self._notify(f"{pack.cell.label}: a pack ran out of memory, and gets a whole GPU.")
+        self._queue(pack).queued.insert(0, replace(pack, placement=replace(pack.placement, gpus=1)))
+
     def _is_too_large(self, pack: PackSpec) -> bool:
         """A pack with a checkpoint has fitted before, and splitting it would lose that work."""
         has_fitted = pack_id(pack.run_ids) in self._store.checkpointed()
@@ -239,11 +249,16 @@ class Scheduler:
         return pack.size > 1 and (last_attempt or not has_fitted)
 
     def _split(self, pack: PackSpec) -> None:
-        """Halve the pack, and its cell's other packs of that size, which would fail alike."""
+        """Halve it, and its cell's others of that size that have no checkpoint to lose."""
         queue, size = self._queue(pack), pack.size
         self._notify(f"{pack.cell.label}: a pack of {size} ran out of memory, and is split in two.")
         packs = [pack, *queue.queued]
-        halves = {each: each.halves() for each in packs if each.size >= size}
+        fitted = self._store.checkpointed() - {pack_id(pack.run_ids)}
+        halves = {
+            each: each.halves()
+            for each in packs
+            if each.size >= size and pack_id(each.run_ids) not in fitted
+        }
         queue.queued = [part for each in packs for part in halves.get(each, [each])]
         for whole, parts in halves.items():
             self._store.save_packs([part.run_ids for part in parts], whole.placement.to_json())

@@ -5,13 +5,14 @@ from dataclasses import replace
 import pytest
 
 from plasticity_sweep import InputError
-from plasticity_sweep.contract import Run
+from plasticity_sweep.contract import Execution, Run
+from plasticity_sweep.gpu_check.cases import generated, runs_of
 from plasticity_sweep.gpu_costs import pack_bytes
 from plasticity_sweep.registry import find, find_algorithm
 from plasticity_sweep.space import load_space
 from plasticity_sweep.sweep import first_gpu
 from plasticity_sweep.sweep.display import show_plan
-from plasticity_sweep.sweep.hardware import NodeType, choose_hardware
+from plasticity_sweep.sweep.hardware import NodeType, Placement, choose_hardware
 from plasticity_sweep.sweep.options import Options
 from plasticity_sweep.sweep.packs import Report
 from plasticity_sweep.sweep.placement import Demand, execution_on, forecast, load_of, place
@@ -128,6 +129,30 @@ def test_gpus_are_filled_first_and_each_of_their_packs_keeps_a_core(tmp_path):
     assert [pack.placement.gpus for pack in started] == [1, 1, 0, 0, 0, 0, 0, 0]
     scheduler.report(started[0], Report("error", error="Its node died."))
     assert list(iter(scheduler.next_pack, None)) == [started[0]]
+
+
+def test_a_pack_that_outgrows_its_share_gets_a_whole_gpu_before_it_is_split(tmp_path):
+    space = write_space(tmp_path, toy={"step": "torch"})
+    sweep = sweep_of(space, tmp_path / "out", ["knob"])
+    state = begun(sweep)
+    run_ids = tuple(state.chosen[0].needed)
+    state.store.save_packs([run_ids], Placement(Execution("cuda"), 0.25, 12).to_json())
+    scheduler = Scheduler(state, choose_hardware([G5], sweep.options), print)
+    tried = []
+    for _ in range(3):
+        pack = scheduler.next_pack()
+        tried.append((pack.size, pack.placement.gpus))
+        scheduler.report(pack, Report("out_of_memory", error="full"))
+    assert tried == [(12, 0.25), (12, 1), (6, 1)]
+
+
+@pytest.mark.parametrize("batch_size", [1, 16])
+def test_the_memory_estimate_covers_snrs_histogram_and_its_copies(batch_size):
+    problem = generated("permuted_mnist", {"batch_size": batch_size, "examples": 32})
+    runs, execution = runs_of("snr", 1), Execution("cpu", "torch")
+    held = problem.trainer(runs, "adam", None, execution).state.tensors().values()
+    estimate = problem.workload(runs[0].algorithm, "adam", execution).bytes_per_run
+    assert 3 < estimate / sum(each.nbytes for each in held) < 8
 
 
 def test_a_relaunch_keeps_the_placements_unless_a_flag_says_otherwise(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from plasticity_sweep.engine.memory import is_out_of_memory
-from plasticity_sweep.results import StorageError, Store
+from plasticity_sweep.results import StorageError, Store, pack_id
 from plasticity_sweep.sweep.outcome import conclude
 from plasticity_sweep.sweep.packs import Report
 from plasticity_sweep.sweep.scheduler import ATTEMPTS
@@ -93,6 +93,24 @@ def test_packs_are_split_until_they_fit_and_stay_split(tmp_path, control):
     sweep = sweep_of(space, tmp_path / "killed", ["knob"])
     drive(sweep, slots=1, turns=10)
     assert max(pack.size for pack in drive(sweep, slots=1)) == 2
+
+
+def test_a_split_spares_the_checkpoints_of_waiting_packs(tmp_path):
+    space = write_space(tmp_path, levels=range(64), toy={"pack_size": 8})
+    sweep = sweep_of(space, tmp_path / "out", ["knob"], checkpoint_seconds=0)
+    drive(sweep, slots=2, turns=5)
+    saved = Store(sweep.out).checkpointed()
+    scheduler = scheduler_of(sweep)
+    started = [scheduler.next_pack() for _ in range(2)]
+    fresh = next(pack for pack in scheduler.queued() if pack.size == started[0].size > 1)
+    scheduler.requeue(started[0])
+    for _ in range(3):
+        scheduler.report(started[1], Report("out_of_memory", error="full"))
+        if started[1] in scheduler.queued():
+            assert scheduler.next_pack() is started[1]
+
+    assert {pack_id(pack.run_ids) for pack in started} == saved
+    assert started[0] in scheduler.queued() and fresh not in scheduler.queued()
 
 
 def test_a_run_that_fits_nowhere_fails(tmp_path, space, control):
