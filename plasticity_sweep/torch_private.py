@@ -80,6 +80,27 @@ def is_sharded(parameter: torch.Tensor) -> bool:
     return any(hasattr(parameter, mark) for mark in marks)
 
 
+@contextmanager
+def write_order_kept() -> Iterator[None]:
+    """Keeps torch 2.11's CPU compiler from updating a weight before the backward pass has read it.
+
+    When it reshapes a loop to fuse it, it forgets which reads must come before that loop's writes.
+    """
+    from torch._inductor.dependencies import StarDep, WeakDep
+    from torch._inductor.scheduler import SchedulerNode
+
+    def reshape(node: Any, *arguments: Any, **keywords: Any) -> None:
+        orders = [each for each in node.read_writes.reads if isinstance(each, WeakDep | StarDep)]
+        original(node, *arguments, **keywords)
+        for order in orders:
+            node.add_fake_dep(order)
+        node.set_read_writes(node.read_writes.rename(node.mutation_renames))
+
+    original = SchedulerNode.recompute_size_and_body
+    with _replaced(SchedulerNode, "recompute_size_and_body", reshape):
+        yield
+
+
 def cuda_code(
     graph: GraphModule, inputs: Sequence[torch.Tensor], options: Mapping[str, Any], capability: int
 ) -> tuple[str, int]:
@@ -130,7 +151,8 @@ def build_kernel(name: str, source: str, capability: int) -> bytes:
 
     with _described_gpu(capability):
         kernel = getattr(PyCodeCache.load(source), name)
-        built = kernel._precompile_config(kernel.configs[0], cc_override=capability)
+        kernel.device_props = kernel.device_props._replace(cc=capability)
+        built = kernel._precompile_config(kernel.configs[0])
     return built.kernel.asm["cubin"]
 
 

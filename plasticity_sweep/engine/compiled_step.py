@@ -15,21 +15,20 @@ from torch.fx import GraphModule
 
 from plasticity_sweep.engine.backend import PackTask
 from plasticity_sweep.engine.compile_check import CompileFault, SelfCheck, Snapshot
+from plasticity_sweep.engine.frozen_values import frozen_values
 from plasticity_sweep.engine.memory import is_out_of_memory
 from plasticity_sweep.engine.parts import state_kept_in_place
-from plasticity_sweep.engine.recording import identify, python_values, record, tensors_of
+from plasticity_sweep.engine.recording import identify, record, tensors_of
 from plasticity_sweep.engine.state import TrainState
 from plasticity_sweep.engine.torch_step import TorchStep
 from plasticity_sweep.engine.verdicts import Verdicts
 from plasticity_sweep.errors import InputError
-from plasticity_sweep.torch_private import writes_to
+from plasticity_sweep.torch_private import write_order_kept, writes_to
 
 OPTIONS: dict[str, Any] = {
     # Inductor would otherwise choose tiles and padding by timing them, and with them the last bits.
     "deterministic": True,
     "shape_padding": False,
-    # In torch 2.11 this pass can put a weight's update before the backward pass has read it.
-    "reorder_for_peak_memory": False,
 }
 _LONGEST_CAUSE = 300
 
@@ -78,15 +77,20 @@ class CompiledStep(TorchStep):
             super().take(batch_size)
         elif batch_size != self._size:
             self._take_eagerly(batch_size)
-        elif self._compiled:
-            self._take_compiled()
-        else:
+        elif not self._compiled:
             self._take_first()
+        else:
+            try:
+                self._take_compiled()
+            except CompileFault as fault:
+                # Capturing runs nothing, so the step is still to take.
+                self._fall_back(fault)
+                self.take(batch_size)
 
     def _take_first(self) -> None:
         """An eager step comes first. It fills caches, and shows what a graph would miss."""
         state = self.state
-        self._python_values = python_values(state.stateful)
+        self._frozen = frozen_values(state.stateful)
         snapshot = Snapshot(state.tensors() | state.scratch() | {"cursor": self.batches.cursor})
         self._take_eagerly(self._size)
         if change := self._changed_python_value():
@@ -109,7 +113,7 @@ class CompiledStep(TorchStep):
             batch = self.batches.next(self._size)
             recorded = self._record(batch, snapshot)
         verdicts = Verdicts(identify(recorded, batch, state.recipe.precision.name, OPTIONS))
-        with verdicts.attempt() as has_passed, _as_fault():
+        with verdicts.attempt() as has_passed, _as_fault(), write_order_kept():
             self._compiled = torch.compile(
                 recorded.forward, fullgraph=True, dynamic=False, options=OPTIONS
             )
@@ -155,7 +159,8 @@ class CompiledStep(TorchStep):
             compiled(*self.batches.next(self._size))
             return
         if self._graph is None:
-            self._graph = _capture(lambda: compiled(*self.batches.next(self._size)), device)
+            with _as_fault():
+                self._graph = _capture(lambda: compiled(*self.batches.next(self._size)), device)
         self._graph.replay()
 
     def _take_eagerly(self, batch_size: int) -> None:
@@ -166,10 +171,10 @@ class CompiledStep(TorchStep):
             self.learn(*batch)
 
     def _changed_python_value(self) -> str | None:
-        now, before = python_values(self.state.stateful), self._python_values
+        now, before = frozen_values(self.state.stateful), self._frozen
         for path in sorted(now.keys() | before.keys()):
             if now.get(path) != before.get(path):
-                return f"parts{path} is a Python value that changes. Keep it in a tensor"
+                return f"parts{path} is a Python value that changes. Keep it in a part's tensor"
         return None
 
     def _fall_back(self, fault: CompileFault) -> None:
@@ -210,6 +215,7 @@ def _capture(step: Callable[[], object], device: torch.device) -> torch.cuda.CUD
     capturing = torch.cuda.graph(
         graph, stream=torch.cuda.Stream(device), capture_error_mode="thread_local"
     )
-    with torch.cuda.device(device), capturing:
+    # A capture that fails does not go back to the stream that it came from.
+    with torch.cuda.device(device), torch.cuda.stream(torch.cuda.current_stream(device)), capturing:
         step()
     return graph

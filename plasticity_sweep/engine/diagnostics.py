@@ -124,7 +124,11 @@ def _singular_values(activations: Tensor) -> tuple[Tensor, Tensor]:
     gram = activations.mT @ activations
     gram = (gram.cpu() if gram.is_mps else gram).double()
     finite = gram.sum((1, 2)).isfinite()
-    eigenvalues = torch.linalg.eigvalsh(gram.nan_to_num_(0, 0, 0))
+    try:
+        eigenvalues = torch.linalg.eigvalsh(gram.nan_to_num_(0, 0, 0))
+    except torch.linalg.LinAlgError:
+        # cuSOLVER may give up on repeated eigenvalues, which dead units make.
+        eigenvalues = torch.linalg.eigvalsh(gram.cpu()).to(gram.device)
     # Rounding in the product leaves small false eigenvalues, which the square root would magnify.
     noise = eigenvalues[:, -1:] * torch.finfo(activations.dtype).eps
     singular = torch.where(eigenvalues > noise, eigenvalues, 0).sqrt()

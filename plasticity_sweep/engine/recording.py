@@ -1,19 +1,13 @@
-"""A step as a graph of torch's operations, and what such a graph would miss."""
+"""A step as a graph of torch's operations."""
 
 import hashlib
 import platform
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from numbers import Number
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from plasticity_sweep.engine.parts import Stateful
 from plasticity_sweep.torch_private import make_fx
 
 
@@ -41,27 +35,6 @@ def identify(graph: GraphModule, batch: Sequence[Tensor], *settings: object) -> 
     layouts = [(each.shape, each.stride(), each.dtype) for each in tensors]
     description = repr((graph.code, layouts, settings, hardware, torch.__version__))
     return hashlib.sha256(description.encode()).hexdigest()[:20]
-
-
-def python_values(holders: Sequence[Stateful]) -> dict[str, object]:
-    """What they hold outside tensors. A graph keeps the values that it was recorded with."""
-    return dict(_values("", list(holders)))
-
-
-def _values(path: str, value: Any) -> Iterator[tuple[str, object]]:
-    if isinstance(value, Stateful):
-        for name, attribute in vars(value).items():
-            # A cached property appears in the first step, and never changes. State must not wait.
-            cached = isinstance(getattr(type(value), name, None), cached_property)
-            found = _values(f"{path}/{type(value).__name__}.{name}", attribute)
-            yield from (entry for entry in found if not cached or entry[1] is Tensor)
-    elif isinstance(value, dict | list | tuple | deque):
-        for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _values(f"{path}/{key}", entry)
-    elif isinstance(value, np.ndarray):
-        yield path, value.tobytes()
-    else:
-        yield path, repr(value) if isinstance(value, Number | str | set) else type(value)
 
 
 # The compiler would add a token's gradients atomically, in an order that differs from run to run.

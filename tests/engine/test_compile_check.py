@@ -1,6 +1,8 @@
 """A compiled step is trusted only once it has proved itself, and the verdict is kept."""
 
 import random
+from enum import Enum
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from plasticity_sweep import InputError, NetworkAlgorithm, Part
 from plasticity_sweep.contract import Execution, Run
 from plasticity_sweep.engine.compile_check import CompileFault, SelfCheck, Snapshot
+from plasticity_sweep.engine.frozen_values import frozen_values
 from plasticity_sweep.engine.verdicts import Verdicts
 from tests.compiling import compiler  # noqa: F401
 from tests.engine.toys import SIZES, toy, trainer
@@ -156,10 +159,45 @@ class LateState(Counting):
 
 class Scheduled(Counting):
     def before_task(self, task):
-        self.scale = 1 / (task + 2)
+        self.helper = SimpleNamespace(scale=1 / (task + 2))
 
     def after_step(self, activities):
-        self.pack.parameters["output.bias"].mul_(self.scale)
+        self.pack.parameters["output.bias"].mul_(self.helper.scale)
+
+
+class Slotted:
+    __slots__ = ("value",)
+
+    def __init__(self, value):
+        self.value = value
+
+
+Phase = Enum("Phase", "early late")
+TENSORS = torch.zeros(2), torch.zeros(2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda task: task / 2,
+        lambda task: np.float32(task),
+        lambda task: SimpleNamespace(anchor=TENSORS[task]),
+        lambda task: Slotted([task]),
+        lambda task: list(Phase)[task],
+        lambda task: (torch.tanh, torch.relu)[task],
+        lambda task: (lambda x: x, lambda x: -x)[task],
+        lambda task: lambda x: x * task,
+        lambda task: partial(torch.mul, other=task),
+        lambda task: torch.nn.LeakyReLU(task / 2).forward,
+    ],
+)
+def test_a_change_is_seen_wherever_a_part_keeps_it(make):
+    def after(task):
+        part = Part()
+        part.kept, part.owner = make(task), SimpleNamespace(part=part)
+        return frozen_values([part])
+
+    assert after(0) == after(0) != after(1)
 
 
 def runs_with(part):
@@ -188,7 +226,7 @@ def test_state_that_scratch_steps_would_spoil_is_refused(part, complaint):
         (Counting, "Counting.steps is a Python value that changes"),
         (Asking, "RuntimeError"),
         (LateState, "LateState.total is a Python value that changes"),
-        (Scheduled, "Scheduled.scale is a Python value"),
+        (Scheduled, "Scheduled.helper/SimpleNamespace.scale is a Python value"),
     ],
 )
 def test_a_plug_in_that_a_graph_would_get_wrong_trains_eagerly(part, complaint, caplog):

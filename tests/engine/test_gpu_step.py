@@ -6,7 +6,8 @@ import torch
 
 from plasticity_sweep.contract import Execution, Run
 from plasticity_sweep.engine.algorithm import NetworkAlgorithm
-from plasticity_sweep.engine.parts import Part
+from plasticity_sweep.engine.frozen_values import frozen_values
+from plasticity_sweep.engine.parts import Part, state_kept_in_place
 from plasticity_sweep.engine.tracing import HostSynchronisation, trace_step
 from plasticity_sweep.registry import registered
 from tests.compiling import compiler  # noqa: F401
@@ -100,6 +101,16 @@ def test_the_compiled_step_matches_the_eager_one(model, algorithm, optimizer):
     more = {"dropout": 0.3} if model == "mlp" else {}
     problem = toy(model, depth=1, precision="float64", **more)
     assert_matches_eager_cpu(problem, algorithm, optimizer, compile=True)
+
+
+@pytest.mark.parametrize(("model", "algorithm"), PAIRS)
+def test_no_built_in_changes_what_a_graph_would_freeze(model, algorithm):
+    packed = trainer(toy(model), algorithm, optimizer=optimizer_for(algorithm), static=True)
+    before = frozen_values(packed.state.stateful)
+    with state_kept_in_place(packed.state.stateful):
+        packed.train_task()
+        packed.train_task()
+    assert frozen_values(packed.state.stateful) == before
 
 
 @pytest.mark.gpu
