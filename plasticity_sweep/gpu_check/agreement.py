@@ -1,7 +1,7 @@
 """Trains one pack in two ways, and says how far apart they end."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,11 +27,12 @@ def against_cpu(model: str, device: str, precision: str) -> Finding:
     """
     case, exact = CASES[model], precision == "float64"
     problem = generated(case.problem, {**case.tiny, "precision": precision})
-    runs = runs_of("snr" if exact else "none", 2)
-    here, there = (
-        problem.trainer(runs, "adam" if exact else "sgd", None, Execution(place, "torch"))
-        for place in ("cpu", device)
-    )
+    # The transformers have no default rate for SGD.
+    runs = runs_of("snr", 2) if exact else [replace(run, lr=0.01) for run in runs_of("none", 2)]
+    optimizer = "adam" if exact else "sgd"
+    here = problem.trainer(runs, optimizer, None, Execution("cpu", "torch"))
+    # A rehearsal on a CPU then takes the GPU's way through the step too.
+    there = problem.trainer(runs, optimizer, None, Execution(device, "torch"), static=True)
     columns = ("loss", "weight_norm", "resets")
     rows = [(here.train_task(), there.train_task()) for _ in range(_TASKS)]
     gap = largest_gap([(ours[name], theirs[name]) for ours, theirs in rows for name in columns])

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import torch
 
 from plasticity_sweep.contract import Execution
 from plasticity_sweep.engine.torch_step import TorchStep
-from plasticity_sweep.gpu_check import agreement, command
+from plasticity_sweep.gpu_check import agreement, command, trial
 from plasticity_sweep.gpu_check.cases import CASES, generated, runs_of
 from plasticity_sweep.registry import registered
 from tests.compiling import compiler  # noqa: F401
@@ -23,12 +24,19 @@ def test_every_built_in_model_has_a_case():
 
 
 @pytest.mark.parametrize("model", CASES)
-def test_a_tiny_case_resets_units_and_agrees_with_itself(model):
+def test_a_tiny_case_resets_units(model):
     problem = generated(CASES[model].problem, CASES[model].tiny)
     trainer = problem.trainer(runs_of("snr", 2), "adam", None, Execution("cpu", "torch"))
     resets = sum(trainer.train_task()["resets"].sum() for _ in range(2))
     assert resets or model == "resnet18", "only batch norm keeps every unit firing"
-    assert agreement.against_cpu(model, "cpu", "float64").passed
+
+
+@pytest.mark.parametrize("model", CASES)
+def test_every_eager_check_of_every_model_passes(model, monkeypatch):
+    monkeypatch.setitem(CASES, model, replace(CASES[model], timed=CASES[model].tiny))
+    results = list(trial.results(model, "cpu", ["eager"]))
+    assert [each["finding"]["passed"] for each in results if "finding" in each] == [True] * 4
+    assert results[-2]["speed"]["run_steps_per_second"] > 0
 
 
 @pytest.mark.parametrize("error", [1e-6, np.nan])
