@@ -1,13 +1,17 @@
 """Keeps the settings that the engine has gained from taking over a plug-in's own names."""
 
 import dataclasses
+import inspect
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, get_type_hints
 
 from plasticity_sweep.contract import Component
 from plasticity_sweep.errors import SettingError, suggest
-from plasticity_sweep.settings import Settings, Spec
+from plasticity_sweep.settings import Spec
+
+#: The attribute that lists the names which a class holds only because they were put there.
+_COPIED = "_copied_names"
 
 
 def keep_own_names(problem: type, gained: Mapping[str, Spec]) -> None:
@@ -16,44 +20,59 @@ def keep_own_names(problem: type, gained: Mapping[str, Spec]) -> None:
     A plug-in may be older than a setting, so a `schedule` or an `activation` that it defines is its
     own. It changes the engine's defaults through `engine_defaults`.
     """
-    annotations = problem.__annotations__
-    defaults = vars(problem).get("engine_defaults", {})
+    defaults: dict[str, Any] = {}
+    for base in reversed(problem.__mro__):
+        defaults |= vars(base).get("engine_defaults", {})
     for key in defaults.keys() - gained.keys():
         raise SettingError(key, f"`engine_defaults` has no such setting. {suggest(key, gained)}")
 
+    setattr(problem, _COPIED, gained.keys() - vars(problem).keys())
     for key, spec in gained.items():
         owners = [base for base in problem.__mro__ if _defines(base, key)]
-        if key in defaults:
-            if owners or key in vars(problem):
-                raise SettingError(key, f"{problem.__name__} also defines that name. Rename it.")
-            annotations[key] = spec.kind | None if spec.optional else spec.kind
-            setattr(problem, key, spec.read(key, defaults[key]))
-        elif owners:
+        if owners and key in vars(problem).get("engine_defaults", {}):
+            raise SettingError(key, f"{owners[0].__name__} also defines that name. Rename it.")
+        if owners:
             _take_over(problem, key, owners, spec)
+        elif key in defaults:
+            problem.__annotations__[key] = spec.kind | None if spec.optional else spec.kind
+            setattr(problem, key, spec.read(key, defaults[key]))
 
 
 def _defines(base: type, key: str) -> bool:
     built_in = issubclass(base, Component) and base.is_built_in()
-    return key in vars(base) and not built_in and key not in vars(base).get("engine_defaults", {})
+    return key in vars(base) and not built_in and key not in vars(base).get(_COPIED, ())
 
 
 def _take_over(problem: type, key: str, owners: Sequence[type], engines: Spec) -> None:
     """Declare it again on the class itself, where it comes before the engine's setting."""
-    owner, annotations = owners[0], problem.__annotations__
-    value, annotation = vars(owner)[key], vars(owner).get("__annotations__", {}).get(key, ClassVar)
-    declared = value.metadata.get("spec") if isinstance(value, dataclasses.Field) else None
-    default = value.default if isinstance(value, dataclasses.Field) else value
-    for base in owners:
-        field = vars(base).get("__dataclass_fields__", {}).get(key)
-        declared = declared or (field and field.metadata.get("spec"))
+    declarers = [
+        base
+        for base in owners
+        if base is problem or "__dataclass_fields__" in vars(base)
+        if key in inspect.get_annotations(base)
+    ]
+    if not declarers or "ClassVar" in str(inspect.get_annotations(declarers[0])[key]):
+        _warn_if_ambiguous(problem, key, vars(owners[0])[key], engines)
+        problem.__annotations__[key] = ClassVar
+        setattr(problem, key, vars(owners[0])[key])
+        return
+    if declarers[0] is not problem:
+        if owners[0] is problem:
+            # A value without a type leaves an inherited setting as it is.
+            return
+        problem.__annotations__[key] = get_type_hints(declarers[0])[key]
+
+    fields = [_field(base, key) for base in declarers]
+    declared = next((each.metadata["spec"] for each in fields if "spec" in each.metadata), None)
     if declared is None:
-        _warn_if_ambiguous(problem, key, default, engines)
-    if issubclass(owner, Settings) and "ClassVar" not in str(annotation):
-        annotations[key] = annotation if owner is problem else get_type_hints(owner)[key]
-        value = dataclasses.field(default=default, metadata={"spec": declared or Spec()})
-    else:
-        annotations[key] = ClassVar
-    setattr(problem, key, value)
+        _warn_if_ambiguous(problem, key, fields[0].default, engines)
+    own = dataclasses.field(default=fields[0].default, metadata={"spec": declared or Spec()})
+    setattr(problem, key, own)
+
+
+def _field(declarer: type, key: str) -> Any:
+    value = vars(declarer).get("__dataclass_fields__", vars(declarer))[key]
+    return value if isinstance(value, dataclasses.Field) else dataclasses.field(default=value)
 
 
 def _warn_if_ambiguous(problem: type, key: str, value: Any, spec: Spec) -> None:

@@ -1,6 +1,6 @@
 """A plug-in that is older than one of the engine's settings may use that name for itself."""
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -90,6 +90,31 @@ def test_a_subclass_keeps_the_limits_of_an_own_setting():
     assert child().warmup == 50
     with pytest.raises(SettingError, match="at least 10"):
         child(warmup=5)
+
+
+def test_a_plain_dataclass_may_bring_a_setting():
+    mixin = variant({"warmup": int}, (), warmup=setting(100, "Steps"))
+    problem = variant(bases=(dataclass(frozen=True, kw_only=True)(mixin), Plain))
+    assert problem(warmup=5).identity()["settings"]["warmup"] == 5
+
+
+def test_a_value_without_a_type_leaves_a_parents_own_setting():
+    parent = variant({"warmup": int}, warmup=setting(100, "Steps"))
+    with pytest.warns(match="has no effect without a type"):
+        child = variant(bases=(parent,), warmup=50)
+    assert child().identity()["settings"]["warmup"] == variant(bases=(child,))().warmup == 100
+
+
+def test_own_methods_are_inherited_in_pythons_order():
+    base = variant(schedule=lambda self: "base")
+    bases = variant(bases=(base,)), variant(bases=(base,), schedule=lambda self: "second")
+    assert variant(bases=bases)().schedule() == "second"
+
+
+@pytest.mark.parametrize("parents", [(), (Plain,)])
+def test_engine_defaults_are_inherited_from_any_base(parents):
+    giver = variant(bases=parents, engine_defaults={"activation": "tanh"})
+    assert variant(bases=(variant(), giver))().activation == "tanh"
 
 
 def test_an_own_method_can_be_called():
