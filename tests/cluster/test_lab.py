@@ -7,6 +7,7 @@ import pytest
 
 from plasticity_sweep import load_results, run_sweep
 from plasticity_sweep.cluster import ending, targets
+from plasticity_sweep.cluster.names import default_home
 from plasticity_sweep.cluster.options import ClusterOptions
 from plasticity_sweep.cluster.ssh import Ssh
 from plasticity_sweep.errors import InputError
@@ -116,3 +117,11 @@ def test_a_proxy_that_wants_a_nodes_id_gets_the_name_that_ray_gives_it(head, lap
         config["auth"]["ssh_proxy_use_node_id"] = by_id
         options = ClusterOptions(cluster=written(config, laptop / "lab.yaml"))
         assert targets.open_target(options, None, "paper").find_head().ssh.host == host
+
+
+def test_results_never_come_home_to_a_shipped_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "results/reproduce").mkdir(parents=True)
+    assert default_home("s3://bucket/reproduce") == tmp_path / "results/reproduce"
+    (tmp_path / "results/reproduce/SHIPPED").touch()
+    assert default_home("s3://bucket/reproduce") == tmp_path / "results/reproduce-local"

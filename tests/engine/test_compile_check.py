@@ -1,9 +1,12 @@
 """A compiled step is trusted only once it has proved itself, and the verdict is kept."""
 
 import random
+import threading
 from enum import Enum
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -172,6 +175,15 @@ class Slotted:
         self.value = value
 
 
+class Wrapping:
+    def __init__(self, values):
+        self.values = values
+
+    def __getattr__(self, name):
+        return self.values[name]
+
+
+PHASES = SimpleNamespace(scale=1.0), SimpleNamespace(scale=0.1)
 Phase = Enum("Phase", "early late")
 TENSORS = torch.zeros(2), torch.zeros(2)
 
@@ -180,6 +192,8 @@ TENSORS = torch.zeros(2), torch.zeros(2)
     "make",
     [
         lambda task: task / 2,
+        lambda task: [task, torch.float32, torch.device("cpu"), torch.Generator(), Path("here")],
+        lambda task: [task, np.random.default_rng(0), np.tanh, threading.Lock(), iter(())],
         lambda task: np.float32(task),
         lambda task: SimpleNamespace(anchor=TENSORS[task]),
         lambda task: Slotted([task]),
@@ -187,6 +201,9 @@ TENSORS = torch.zeros(2), torch.zeros(2)
         lambda task: (torch.tanh, torch.relu)[task],
         lambda task: (lambda x: x, lambda x: -x)[task],
         lambda task: lambda x: x * task,
+        lambda task: lambda x, *, scale=task: x * scale,
+        lambda task: [*PHASES, PHASES[task]],
+        lambda task: Wrapping({"scale": task}),
         lambda task: partial(torch.mul, other=task),
         lambda task: torch.nn.LeakyReLU(task / 2).forward,
     ],
@@ -198,6 +215,17 @@ def test_a_change_is_seen_wherever_a_part_keeps_it(make):
         return frozen_values([part])
 
     assert after(0) == after(0) != after(1)
+
+
+@pytest.mark.usefixtures("compiler")
+def test_a_capture_that_fails_later_loses_no_step(monkeypatch, caplog):
+    problem = toy(depth=1, precision="float64")
+    eager, compiled = (trainer(problem, "none", compile=mode) for mode in (False, True))
+    eager.train_task(), compiled.train_task()
+    assert compiled.mode == "compiled"
+    monkeypatch.setattr(compiled.backend, "_take_compiled", Mock(side_effect=CompileFault("no")))
+    np.testing.assert_allclose(compiled.train_task()["loss"], eager.train_task()["loss"], 1e-12)
+    assert compiled.mode == "eager" and "trains eagerly" in caplog.text
 
 
 def runs_with(part):
