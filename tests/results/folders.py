@@ -1,11 +1,25 @@
 """Small results folders built from plain values."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 
 from plasticity_sweep.contract import Metric
 from plasticity_sweep.results import Manifest, PlannedCell, PlannedConfig, RunResult, Store
 
 TASKS = 10
+
+
+def released_sweep(folder):
+    """`results/reproduce` as release 0.1 wrote it. Its shards never change, so they are shared."""
+    shutil.copytree(Path(__file__).parent / "format_1_reproduce", folder, dirs_exist_ok=True)
+    (folder / "store/shards").mkdir()
+    shipped = Path(__file__).parents[2] / "results/reproduce/store/shards"
+    for shard in set(pd.read_parquet(folder / "store/index.parquet")["shard"]):
+        shutil.copy(shipped / shard, folder / "store/shards")
+    return folder
 
 
 def cell(name="snr", etas=(0.1, 0.2, 0.3), tune=2, final=2, **changes):

@@ -10,11 +10,10 @@ import pytest
 
 from plasticity_sweep import InputError, load_results
 from plasticity_sweep.results import Manifest, Store, refresh
-from tests.results.folders import cell, finished, result, started, tune
+from tests.results.folders import cell, finished, released_sweep, result, started, tune
 from tests.results.test_tables import assert_same
 
 FORMAT_1 = Path(__file__).parent / "format_1"
-REPRODUCE = Path(__file__).parents[2] / "results/reproduce"
 
 
 def stored_cells(folder):
@@ -51,8 +50,9 @@ def test_a_flipped_bit_gives_no_winner_that_never_ran(tmp_path, caplog, checksum
 
 
 def test_nor_does_it_in_a_sweep_that_release_0_1_left_without_tables(tmp_path):
-    shutil.copytree(REPRODUCE / "store", tmp_path / "store")
-    shipped = load_results(REPRODUCE).selection
+    shipped = load_results(released_sweep(tmp_path)).selection
+    for table in tmp_path.glob("*.parquet"):
+        table.unlink()
     assert load_results(tmp_path).selection["hyperparameters"].equals(shipped["hyperparameters"])
     path = tmp_path / "store/manifest.json"
     path.write_text(path.read_text().replace('"lr": 0.01', '"lr": 0.03'))

@@ -14,7 +14,7 @@ from plasticity_sweep import InputError, load_results
 from plasticity_sweep.contract import Metric
 from plasticity_sweep.results import Manifest, RunResult, Store, curves, refresh
 from plasticity_sweep.results.schema import DERIVED_FILES
-from tests.results.folders import TASKS, cell, finished, result, started, tune
+from tests.results.folders import TASKS, cell, finished, released_sweep, result, started, tune
 
 FRAMES = ("cells", "runs", "selection", "summary", "curves")
 
@@ -243,6 +243,19 @@ def test_a_folder_written_in_format_1_still_opens(tmp_path, keep):
         store = Store(tmp_path)
         assert store.packs() == [("a", "b")]
         assert store.load_checkpoint(["a", "b"]).state["weights"].tolist() == [1.0, 2.0]
+
+
+def test_a_real_sweep_of_format_1_opens_whole(tmp_path):
+    results = load_results(released_sweep(tmp_path))
+    assert results.complete and not results.warnings
+    for name in ("cells", "runs", "selection", "summary"):
+        written = pd.read_parquet(tmp_path / f"{name}.parquet")
+        if name == "cells":
+            # Its JSON has gained keys.
+            del written["metrics"]
+        pd.testing.assert_frame_equal(getattr(results, name)[written.columns], written)
+    assert len(results.runs) == 426
+    assert len(results.curves) == results.runs["tasks_done"].sum()
 
 
 def test_loading_imports_neither_ray_nor_torch(tmp_path):

@@ -1,0 +1,143 @@
+blocks:
+- problems:
+    permuted_mnist: {tasks: 2400, epochs: 1, batch_size: 16, model: mlp, precision: float32, adam_beta1: 0.9,
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: mnist, examples: 10000, pixels: unit, held_out: 0,
+      width: 100, depth: 2}
+  optimizers: [sgd]
+  seeds: {tune: 1, final: 5}
+  tune_fraction: 0.2
+  prune: true
+  algorithms:
+    none: {lr: 0.01}
+    snr:
+      eta: [0.00125, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08]
+      lr: 0.01
+    cbp:
+      lr: 0.01
+      rate: [1.0e-07, 1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1]
+    redo:
+      lr: 0.01
+      period: [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0]
+      tau: [0.0, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32]
+    l2:
+      lr: 0.01
+      strength: [1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1, 1.0]
+    l2_init:
+      lr: 0.01
+      strength: [1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1, 1.0]
+    shrink_perturb:
+      lr: 0.01
+      shrink: [1.0e-08, 1.0e-07, 1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01]
+      sigma: [1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1, 1.0]
+    layer_norm: {lr: 0.01}
+- problems:
+    permuted_mnist: {tasks: 2400, epochs: 1, batch_size: 16, model: mlp, precision: float32, adam_beta1: 0.9,
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: mnist, examples: 10000, pixels: unit, held_out: 0,
+      width: 100, depth: 2}
+  optimizers: [adam]
+  seeds: {tune: 1, final: 5}
+  tune_fraction: 0.2
+  prune: true
+  algorithms:
+    none: {lr: 0.001}
+    snr:
+      eta: [0.00125, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08]
+      lr: 0.001
+    cbp:
+      lr: 0.001
+      rate: [1.0e-07, 1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1]
+    redo:
+      lr: 0.001
+      period: [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0]
+      tau: [0.0, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32]
+    l2:
+      lr: 0.001
+      strength: [1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1, 1.0]
+    l2_init:
+      lr: 0.001
+      strength: [1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1, 1.0]
+    shrink_perturb:
+      lr: 0.001
+      shrink: [1.0e-08, 1.0e-07, 1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01]
+      sigma: [1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1, 1.0]
+    layer_norm: {lr: 0.001}
+- problems:
+    random_label_mnist: {tasks: 100, epochs: 400, batch_size: 16, model: mlp, precision: float32, adam_beta1: 0.9,
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: mnist, examples: 1200, pixels: unit, width: 100,
+      depth: 2}
+  optimizers: [sgd]
+  seeds: {tune: 1, final: 3}
+  tune_fraction: 0.32
+  prune: true
+  algorithms:
+    none: {lr: 0.1}
+    snr:
+      eta: [0.00125, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08]
+      lr: 0.1
+    l2_init:
+      lr: 0.1
+      strength: [1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1, 1.0]
+- problems:
+    random_label_mnist: {tasks: 100, epochs: 400, batch_size: 16, model: mlp, precision: float32, adam_beta1: 0.9,
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: mnist, examples: 1200, pixels: unit, width: 100,
+      depth: 2}
+  optimizers: [adam]
+  seeds: {tune: 1, final: 3}
+  tune_fraction: 0.32
+  prune: true
+  algorithms:
+    none: {lr: 0.001}
+    snr:
+      eta: [0.00125, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08]
+      lr: 0.001
+    l2_init:
+      lr: 0.001
+      strength: [1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1, 1.0]
+- problems:
+    random_label_cifar: {tasks: 50, epochs: 400, batch_size: 16, model: cnn, precision: float32, adam_beta1: 0.9,
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: cifar10, examples: 128, pixels: standardised, width: 100,
+      depth: 2, channels: 16}
+  optimizers: [sgd]
+  seeds: {tune: 1, final: 2}
+  tune_fraction: 0.64
+  prune: true
+  algorithms:
+    none: {lr: 0.01}
+    snr:
+      eta: [0.0025, 0.01, 0.04]
+      lr: 0.01
+    l2_init:
+      lr: 0.01
+      strength: [1.0e-05, 0.001, 0.1]
+- problems:
+    random_label_cifar: {tasks: 50, epochs: 400, batch_size: 16, model: cnn, precision: float32, adam_beta1: 0.9,
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: cifar10, examples: 128, pixels: standardised, width: 100,
+      depth: 2, channels: 16}
+  optimizers: [adam]
+  seeds: {tune: 1, final: 2}
+  tune_fraction: 0.64
+  prune: true
+  algorithms:
+    none: {lr: 0.001}
+    snr:
+      eta: [0.0025, 0.01, 0.04]
+      lr: 0.001
+    l2_init:
+      lr: 0.001
+      strength: [1.0e-05, 0.001, 0.1]
+- problems:
+    random_label_cifar: {tasks: 50, epochs: 400, batch_size: 16, model: cnn, precision: float32, adam_beta1: 0.9,
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: cifar10, examples: 128, pixels: standardised, width: 100,
+      depth: 2, channels: 16}
+  optimizers: [sgd]
+  seeds: {tune: 1, final: 2}
+  tune_fraction: 0.64
+  prune: true
+  algorithms:
+    cbp:
+      lr: 0.01
+      rate: [1.0e-06, 0.0001, 0.01]
+    redo:
+      lr: 0.01
+      period: [1.0, 4.0, 16.0]
+      tau: [0.01, 0.04, 0.16]
