@@ -1,4 +1,4 @@
-"""The results in the repository: real ones of format 1, which every release must open."""
+"""The results in the repository, and what the manual says of them."""
 
 import json
 import re
