@@ -1,7 +1,9 @@
 """The names of all components: built-ins and plug-ins enter by the same door."""
 
 import sys
+from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeVar
 
 from plasticity_sweep.contract import Algorithm, Component, Optimizer, Problem
@@ -13,7 +15,6 @@ Registered = TypeVar("Registered", bound=type[Component])
 KINDS = ("problem", "model", "optimizer", "algorithm")
 
 _BUILT_IN_PACKAGES = ("models", "optimizers", "algorithms", "problems")
-_classes: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS}
 #: The first release's names. A later built-in gives way to a plug-in, which may be the older.
 _RESERVED = {
     "problem": """adversarial_neuron continual_imagenet continual_imagenet_vit dead_neuron_test
@@ -25,7 +26,31 @@ _RESERVED = {
         l2_init layer_norm neuro_tron none percentile_threshold redo relu_sgd relu_tron
         shrink_perturb snr snr_l2 snr_l2_attention spectral weight_clipping""",
 }
-_displaced: dict[tuple[str, str], Any] = {}
+
+
+@dataclass(frozen=True)
+class _Claim:
+    component: type[Component]
+    file: Path | None
+    #: Whether its module runs as a plug-in, and not by an ordinary import.
+    from_plugin: bool
+
+    @classmethod
+    def of(cls, component: type[Component]) -> "_Claim":
+        module = sys.modules.get(component.__module__)
+        file, loader = getattr(module, "__file__", None), getattr(module, "__loader__", None)
+        return cls(component, file and Path(file).resolve(), hasattr(loader, "serves_plugins"))
+
+    def gives_way_to(self, other: "_Claim") -> bool:
+        if self.component.is_built_in():
+            reserved = self.component.name in _RESERVED[self.component.kind].split()
+            return not reserved and not other.component.is_built_in()
+        # An ordinary import has no hash, and may be older than its file.
+        return other.from_plugin and not self.from_plugin and self.file == other.file
+
+
+#: By kind and name. The last claim holds the name, and the others wait for it to be withdrawn.
+_claims: dict[str, dict[str, list[_Claim]]] = {kind: {} for kind in KINDS}
 
 
 def register(component: Registered) -> Registered:
@@ -42,26 +67,25 @@ def register(component: Registered) -> Registered:
     if not component.is_built_in():
         _import_built_ins()
     component.specs()
-    if holder := _classes[component.kind].get(name):
-        reserved = name in _RESERVED[component.kind].split()
-        if reserved or component.is_built_in() or not holder.is_built_in():
-            raise InputError(f"The {component.kind} name '{name}' is in use. Choose another.")
-        _displaced[component.kind, name] = holder
-    _classes[component.kind][name] = component
+    claim, earlier = _Claim.of(component), _claims[component.kind].setdefault(name, [])
+    if not earlier or earlier[-1].gives_way_to(claim):
+        earlier.append(claim)
+    elif claim.gives_way_to(earlier[-1]):
+        earlier.insert(-1, claim)
+    else:
+        raise InputError(f"The {component.kind} name '{name}' is in use. Choose another.")
     return component
 
 
 def unregister(component: type[Component]) -> None:
-    if built_in := _displaced.pop((component.kind, component.name), None):
-        _classes[component.kind][component.name] = built_in
-    else:
-        del _classes[component.kind][component.name]
+    claims = _claims[component.kind][component.name]
+    claims[:] = [claim for claim in claims if claim.component is not component]
 
 
 def registered(kind: str) -> dict[str, Any]:
     """The classes of one of the `KINDS`, by name."""
     _import_built_ins()
-    return dict(_classes[kind])
+    return {name: claims[-1].component for name, claims in _claims[kind].items() if claims}
 
 
 def find(kind: str, name: str) -> Any:

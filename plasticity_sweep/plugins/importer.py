@@ -62,12 +62,7 @@ class Importer(MetaPathFinder, Loader):
             _unbind(name)
 
     def _displace_ordinary_imports(self) -> None:
-        """These may be older than their files, and their classes have no hash."""
-        paths = {Path(path).resolve() for path in self.paths()}
-        for component in set(all_components()) - self.homes.keys() if paths else ():
-            file = getattr(sys.modules.get(component.__module__), "__file__", None)
-            if file and Path(file).resolve() in paths:
-                registry.unregister(component)
+        """These may be older than their files."""
         for name in (self.served.keys() & sys.modules.keys()) - set(self.loaded):
             self._displaced[name] = sys.modules[name]
             _unbind(name)

@@ -115,6 +115,29 @@ def test_a_file_that_was_imported_already_still_gets_its_hash(folder):
     assert registered("algorithm")["patience"].source_hash == plugin.digest
 
 
+@pytest.mark.parametrize("imported_first", [True, False])
+def test_a_file_may_be_both_imported_and_loaded(folder, monkeypatch, imported_first):
+    monkeypatch.syspath_prepend(folder)
+    plugin = Plugin.read(folder / "patience.py")
+    if not imported_first:
+        activate([plugin])
+    module = __import__("patience")
+    try:
+        activate([plugin])
+        assert registered("algorithm")["patience"].source_hash == plugin.digest
+        activate([])
+        assert registered("algorithm")["patience"] is module.Patience
+    finally:
+        del sys.modules["patience"]
+
+
+def test_two_versions_of_a_file_cannot_both_be_loaded(folder):
+    first = Plugin.read(folder / "patience.py")
+    edit(folder / "patience.py", "# patience.py", "# edited")
+    with pytest.raises(InputError, match="'patience' is in use"):
+        activate([first, Plugin.read(folder / "patience.py")])
+
+
 @pytest.mark.usefixtures("installed")
 def test_a_named_file_stands_in_for_its_installed_version(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("*-info"))
