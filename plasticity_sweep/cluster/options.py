@@ -49,7 +49,9 @@ class ClusterOptions:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("running on a cluster")
     group.add_argument(
-        "--cluster", metavar="NAME|FILE", help="start or reuse this cluster: aws, or a Ray file"
+        "--cluster",
+        metavar="NAME|FILE",
+        help="start or reuse this cluster: aws, aws-cpu, or a Ray file",
     )
     group.add_argument(
         "--address", metavar="URL", help="submit to a running Ray cluster, by its dashboard's URL"

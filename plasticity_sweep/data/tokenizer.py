@@ -25,10 +25,11 @@ def locate_tokenizer(name: str, data_folder: Path) -> Path | Download | Missing:
 
     if isinstance(stored := try_to_load_from_cache(name, _FILE), str):
         return Path(stored)
+    remedy = f"Put its file at {data_folder / name / _FILE}, or set `tokenizer` to such a file."
     if switched_on("HF_HUB_OFFLINE"):
-        return Missing(f"HF_HUB_OFFLINE forbids downloading the tokenizer {name}. {_REMEDY}")
+        return Missing(f"HF_HUB_OFFLINE forbids downloading the tokenizer {name}. {remedy}")
     return Download(
-        f"the tokenizer {name} from Hugging Face", _REMEDY, lambda: hf_hub_download(name, _FILE)
+        f"the tokenizer {name} from Hugging Face", remedy, lambda: hf_hub_download(name, _FILE)
     )
 
 

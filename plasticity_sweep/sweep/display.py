@@ -6,6 +6,7 @@ import math
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rich import box
@@ -94,7 +95,7 @@ def show_plan(plan: Plan) -> None:
         say(f"Will download {detail}")
     for detail, cells in sweep.absences("missing").items():
         say(f"Missing data for {counted(len(cells), 'cell')}: {detail}")
-    for warning in sweep.space.warnings():
+    for warning in replace(sweep.space, cells=sweep.cells).warnings():
         say(f"Warning: {warning}")
     if not plan.finished:
         pruning = ", less what pruning saves" if any(cell.prune for cell in sweep.cells) else ""

@@ -15,7 +15,9 @@ class Options(Settings):
     compile: bool | None = setting(
         None, "Compile the torch step (default: on a GPU, where that repays its time)"
     )
-    cpus: int | None = setting(None, "Cores that a local launch uses (default: all)", at_least=1)
+    cpus: int | None = setting(
+        None, "Cores that a local launch uses (default: all, at most one per GB)", at_least=1
+    )
     gpus_per_pack: float | None = setting(
         None,
         "Share of a GPU for every pack; 0 trains on CPUs (default: whatever is cheapest)",

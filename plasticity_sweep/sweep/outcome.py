@@ -46,7 +46,8 @@ def show_outcome(state: SweepState) -> int:
         for error, count in errors.head(_MOST_ERRORS).items():
             say(f"{counted(count, 'run')} failed with:\n{error}")
         say(f"Incomplete: {labels(unfinished)}\nLaunch again to do what is missing.")
-    if sweep.options.shard and not incomplete and not results.complete:
+    unended = {tracker.cell for tracker, status in statuses.items() if status == "incomplete"}
+    if sweep.options.shard and not incomplete and unended & {*sweep.cells, *sweep.other_parts}:
         say(f"Part {sweep.options.shard} is done. The tables will fill as the other parts end.")
     return cli.INCOMPLETE if incomplete else cli.COMPLETE
 

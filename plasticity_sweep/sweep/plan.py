@@ -15,8 +15,8 @@ from plasticity_sweep.sweep.request import Sweep
 from plasticity_sweep.sweep.state import SweepState
 from plasticity_sweep.sweep.tracker import Tracker
 
-#: Starting Ray and its workers, and writing the tables.
-_FIXED_SECONDS = 20
+#: Starting Ray and its workers, and stopping them.
+_RAY_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,8 @@ class Plan:
     @property
     def seconds(self) -> float:
         """From command to exit, without the skipped cells."""
-        return 0 if self.finished else _FIXED_SECONDS + self.forecast.seconds
+        ray_seconds = 0 if self.sweep.options.in_process else _RAY_SECONDS
+        return 0 if self.finished else ray_seconds + self.forecast.seconds
 
     def forecast_of(self, stages: Sequence[StagePlan]) -> Forecast:
         demands, loads = [each.demand for each in stages], [each.load for each in stages]

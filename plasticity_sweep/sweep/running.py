@@ -50,7 +50,7 @@ def run_packs(state: SweepState, hardware: Hardware, stop: Stop, train: TrainPac
         write_tables(state)
         if stop.signalled:
             raise KeyboardInterrupt(RESUME_HINT)
-        say(f"Stopped at the time limit of {stop.max_hours:g} hours. {RESUME_HINT}")
+        say(f"Stopped at the time limit of {stop.max_hours:g} h. {RESUME_HINT}")
         return cli.INCOMPLETE
     elapsed = duration(time.monotonic() - meter.started)
     say(f"{meter.runs_done:,}/{meter.scheduler.runs:,} runs done in {elapsed}")

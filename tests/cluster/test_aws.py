@@ -139,7 +139,7 @@ def test_nothing_is_made_before_consent(aws, laptop, capsys):
     assert "at most $10.22 an hour" in capsys.readouterr().out
     assert cli.main(LAUNCH) == 2
     assert (
-        "Rent this cluster, at up to $10.22 an hour, for 3 hours and $33.23 at most?"
+        "Rent this cluster, at up to $10.22 an hour, for 3 h and $33.23 at most?"
         in capsys.readouterr().err
     )
     assert not aws("s3").list_buckets()["Buckets"] and not aws("iam").list_roles()["Roles"]

@@ -221,7 +221,7 @@ def test_a_quota_that_admits_no_worker_or_no_head(code, quotas, refused):
 def test_the_time_limit_follows_the_plan(estimate, flags, hours):
     target = target_for()
     assert target.time_limit(ClusterOptions(cluster="aws", **flags), 3600 * estimate) == hours
-    assert f"{hours} hours and ${10.2225 * (hours + 0.25):,.0f}"[:-1] in target.question(hours)
+    assert f"{hours} h and ${10.2225 * (hours + 0.25):,.0f}"[:-1] in target.question(hours)
 
 
 def test_the_cpu_file_plans_on_every_core(capsys):

@@ -80,7 +80,12 @@ def test_a_tokenizer_is_fetched_by_name_but_not_by_path(folder, request_for, mon
     assert availability(DataRequest("text", "play.txt", "typo.json"), folder).state == "missing"
     assert availability(DataRequest("text", "typo.txt", "an/unseen"), folder).state == "missing"
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    assert availability(DataRequest("text", "play.txt", "an/unseen"), folder).state == "missing"
+    refused = availability(DataRequest("text", "play.txt", "an/unseen"), folder)
+    place = folder / "an" / "unseen" / "tokenizer.json"
+    assert refused.state == "missing" and str(place) in refused.detail
+    place.parent.mkdir(parents=True)
+    write_byte_tokenizer(place)
+    assert prepare(DataRequest("text", "play.txt", "an/unseen"), folder).arrays["tokens"].size
 
 
 def test_word_by_word_tokens_are_those_of_the_whole_text(folder, gpt2):

@@ -106,7 +106,7 @@ def test_the_time_limit_checkpoints_and_the_next_launch_goes_on(tmp_path, contro
         patch.setattr("time.monotonic", lambda: 3600.0 * len(read_log(control)))
         flags = {"in_process": True, "cpus": 2, "checkpoint_seconds": 1e9}
         assert run_sweep(space, out="out", max_hours=2.5, **flags) == 1
-    assert "Stopped at the time limit of 2.5 hours" in capsys.readouterr().out
+    assert "Stopped at the time limit of 2.5 h." in capsys.readouterr().out
     assert Store("out").checkpointed()
 
     assert run_sweep(space, out="out", **flags) == 0
@@ -127,6 +127,23 @@ def test_shards_train_each_run_once_and_add_up_to_the_whole(tmp_path, shards, ke
         assert conclude(part) == 0
     assert len(run_ids) == len(set(run_ids))
     assert_identical(tmp_path / "whole", tmp_path / "out")
+
+
+def test_the_last_shard_of_the_chosen_cells_waits_for_no_other(tmp_path, capsys):
+    space = write_space(tmp_path, toy={"pack_size": 1})
+    for index, waits in enumerate([True, False]):
+        part = sweep_of(space, tmp_path / "out", ["knob"], shard=f"{index}/2")
+        drive(part)
+        assert conclude(part) == 0
+        assert ("as the other parts end" in capsys.readouterr().out) == waits
+
+
+def test_the_plan_warns_of_the_chosen_cells_only(tmp_path, capsys):
+    algorithms = {"knob": {"level": {"low": 0, "high": 8}}, "idle": {"level": [1, 2]}}
+    space = write_space(tmp_path, algorithms=algorithms, trials=4, prune=True)
+    for algorithm, warned in (("knob", True), ("idle", False)):
+        run_sweep(space, algorithms=[algorithm], dry_run=True)
+        assert ("`prune` is off" in capsys.readouterr().out) == warned
 
 
 def test_final_runs_stay_with_the_shard_that_claimed_them(tmp_path):

@@ -219,7 +219,7 @@ class AwsCluster(SshCluster):
     def _limits(self, hours: float | None) -> str:
         assert hours, "a rented cluster always has a time limit"
         total = self._fleet.hourly_ceiling * (hours + boot.GRACE_SECONDS / 3600)
-        return f"{hours:g} hours and ${total:,.2f} at most"
+        return f"{hours:g} h and ${total:,.2f} at most"
 
     def _access(self, requests: list[dict[str, Any]]) -> Access:
         return Access(self.file, self.account, self._bucket, requests[0], requests[1:])
