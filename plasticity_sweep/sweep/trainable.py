@@ -187,7 +187,8 @@ class PackTrainable(tune.Trainable):
         if self._loop is None:
             load_plugins(self.plugins)
             for component in self.scripted:
-                if component.name not in registered(component.kind):
+                holder = registered(component.kind).get(component.name)
+                if holder is None or holder.is_built_in():
                     register(component)
             cell, runs = read_config(
                 self.problem, self.algorithm, self.config, TRIAL_KEYS, self.working_folder

@@ -10,7 +10,7 @@ from ray.tune.experiment.trial import Trial
 from ray.tune.result import TRIAL_INFO
 
 from plasticity_sweep import InputError, register_trainables, train, trainable
-from plasticity_sweep.registry import registered
+from plasticity_sweep.registry import register, registered, unregister
 from plasticity_sweep.sweep import trainable as trainables
 from tests.sweep.harness import PLUGIN
 
@@ -54,6 +54,19 @@ def test_only_pairs_with_a_meaning_become_trainables(monkeypatch):
     assert "noisy_gate/snr" not in names
     assert {name.split("/")[0] for name in names} == set(registered("problem"))
     assert {name.split("/")[1] for name in names} == set(registered("algorithm"))
+
+
+@pytest.mark.parametrize("name", ["mine", "upgd"])
+def test_a_fresh_worker_trains_a_scripts_class_even_under_a_built_ins_name(name):
+    base = registered("algorithm")["none"]
+    own = register(type("Own", (base,), {"name": name, "__module__": "__main__"}))
+    try:
+        pair = trainable("permuted_mnist", name)
+        unregister(own)  # A worker has not run the script.
+        pair({"problem": DIGITS}).train()
+        assert registered("algorithm")[name] is own
+    finally:
+        unregister(own)
 
 
 def test_a_study_trains_without_ray_and_has_no_models():
