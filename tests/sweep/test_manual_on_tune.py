@@ -105,7 +105,7 @@ def test_a_launch_feeds_callbacks_and_tensorboard_with_the_curves_of_train(names
     assert len(logged) == len(results.runs) == 6
     for run in results.runs.itertuples():
         eta = json.loads(run.hyperparameters)["eta"]
-        folder = f"permuted_mnist/adam/snr/eta={eta},lr=0.001/seed={run.seed}"
+        folder = f"permuted_mnist/adam/snr/eta={eta},lr=0.001,window=2.0/seed={run.seed}"
         assert logged[folder] == list(results.curves_of(run.run_id)["loss"].astype("float32"))
 
     logs = Path("results/mine/tune").glob("*/result.json")
