@@ -32,7 +32,12 @@ blocks:
     algorithms:
       none: {}
       snr: {eta: 0.02}
+      cbp: {rate: 0.01}
+      redo: {period: 1.2800868007098298, tau: 0.16578557145889175}
+      l2: {strength: 1e-3}
       l2_init: {strength: 1e-3}
+      shrink_perturb: {shrink: 4.135997393839895e-05, sigma: 0.0018590843630169633}
+      layer_norm: {}
 
   - problems: [random_label_mnist]
     optimizers: [adam]

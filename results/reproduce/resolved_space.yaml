@@ -1,8 +1,9 @@
 blocks:
 - problems:
     permuted_mnist: {tasks: 2400, epochs: 1, batch_size: 16, model: mlp, precision: float32, adam_beta1: 0.9,
-      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: mnist, examples: 10000, pixels: unit, held_out: 0,
-      width: 100, depth: 2}
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, activation: relu, init: null, clip_norm: null, schedule: constant,
+      warmup: 0.0, diagnostics: basic, data: mnist, examples: 10000, pixels: unit, held_out: 0, width: 100,
+      depth: 2, widths: null, batch_norm: false, dropout: 0.0}
   optimizers: [sgd]
   seeds: {tune: 1, final: 5}
   tune_fraction: 0.2
@@ -32,8 +33,9 @@ blocks:
     layer_norm: {lr: 0.01}
 - problems:
     permuted_mnist: {tasks: 2400, epochs: 1, batch_size: 16, model: mlp, precision: float32, adam_beta1: 0.9,
-      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: mnist, examples: 10000, pixels: unit, held_out: 0,
-      width: 100, depth: 2}
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, activation: relu, init: null, clip_norm: null, schedule: constant,
+      warmup: 0.0, diagnostics: basic, data: mnist, examples: 10000, pixels: unit, held_out: 0, width: 100,
+      depth: 2, widths: null, batch_norm: false, dropout: 0.0}
   optimizers: [adam]
   seeds: {tune: 1, final: 5}
   tune_fraction: 0.2
@@ -63,8 +65,9 @@ blocks:
     layer_norm: {lr: 0.001}
 - problems:
     random_label_mnist: {tasks: 100, epochs: 400, batch_size: 16, model: mlp, precision: float32, adam_beta1: 0.9,
-      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: mnist, examples: 1200, pixels: unit, width: 100,
-      depth: 2}
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, activation: relu, init: null, clip_norm: null, schedule: constant,
+      warmup: 0.0, diagnostics: basic, data: mnist, examples: 1200, pixels: unit, width: 100, depth: 2,
+      widths: null, batch_norm: false, dropout: 0.0}
   optimizers: [sgd]
   seeds: {tune: 1, final: 3}
   tune_fraction: 0.32
@@ -74,13 +77,71 @@ blocks:
     snr:
       eta: [0.00125, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08]
       lr: 0.1
+    cbp:
+      lr: 0.1
+      rate: [1.0e-07, 1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1]
+- problems:
+    random_label_mnist: {tasks: 100, epochs: 400, batch_size: 16, model: mlp, precision: float32, adam_beta1: 0.9,
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, activation: relu, init: null, clip_norm: null, schedule: constant,
+      warmup: 0.0, diagnostics: basic, data: mnist, examples: 1200, pixels: unit, width: 100, depth: 2,
+      widths: null, batch_norm: false, dropout: 0.0}
+  optimizers: [sgd]
+  trials: 16
+  seeds: {tune: 1, final: 3}
+  tune_fraction: 0.32
+  prune: false
+  algorithms:
+    redo:
+      lr: 0.1
+      period: {low: 1.0, high: 64.0, log: true}
+      tau: {low: 0.0, high: 0.32, log: false}
+- problems:
+    random_label_mnist: {tasks: 100, epochs: 400, batch_size: 16, model: mlp, precision: float32, adam_beta1: 0.9,
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, activation: relu, init: null, clip_norm: null, schedule: constant,
+      warmup: 0.0, diagnostics: basic, data: mnist, examples: 1200, pixels: unit, width: 100, depth: 2,
+      widths: null, batch_norm: false, dropout: 0.0}
+  optimizers: [sgd]
+  seeds: {tune: 1, final: 3}
+  tune_fraction: 0.32
+  prune: true
+  algorithms:
+    l2:
+      lr: 0.1
+      strength: [1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1, 1.0]
     l2_init:
       lr: 0.1
       strength: [1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1, 1.0]
 - problems:
     random_label_mnist: {tasks: 100, epochs: 400, batch_size: 16, model: mlp, precision: float32, adam_beta1: 0.9,
-      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: mnist, examples: 1200, pixels: unit, width: 100,
-      depth: 2}
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, activation: relu, init: null, clip_norm: null, schedule: constant,
+      warmup: 0.0, diagnostics: basic, data: mnist, examples: 1200, pixels: unit, width: 100, depth: 2,
+      widths: null, batch_norm: false, dropout: 0.0}
+  optimizers: [sgd]
+  trials: 16
+  seeds: {tune: 1, final: 3}
+  tune_fraction: 0.32
+  prune: false
+  algorithms:
+    shrink_perturb:
+      lr: 0.1
+      shrink: {low: 1.0e-08, high: 0.01, log: true}
+      sigma: {low: 1.0e-06, high: 1.0, log: true}
+- problems:
+    random_label_mnist: {tasks: 100, epochs: 400, batch_size: 16, model: mlp, precision: float32, adam_beta1: 0.9,
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, activation: relu, init: null, clip_norm: null, schedule: constant,
+      warmup: 0.0, diagnostics: basic, data: mnist, examples: 1200, pixels: unit, width: 100, depth: 2,
+      widths: null, batch_norm: false, dropout: 0.0}
+  optimizers: [sgd]
+  seeds: {tune: 1, final: 3}
+  tune_fraction: 0.32
+  prune: true
+  algorithms:
+    layer_norm: {lr: 0.1}
+- problems:
+    random_label_mnist: {tasks: 100, epochs: 400, batch_size: 16, model: mlp, precision: float32, adam_beta1: 0.9,
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, activation: relu, init: null, clip_norm: null, schedule: constant,
+      warmup: 0.0, diagnostics: basic, data: mnist, examples: 1200, pixels: unit, width: 100, depth: 2,
+      widths: null, batch_norm: false, dropout: 0.0}
   optimizers: [adam]
   seeds: {tune: 1, final: 3}
   tune_fraction: 0.32
@@ -95,8 +156,9 @@ blocks:
       strength: [1.0e-06, 1.0e-05, 0.0001, 0.001, 0.01, 0.1, 1.0]
 - problems:
     random_label_cifar: {tasks: 50, epochs: 400, batch_size: 16, model: cnn, precision: float32, adam_beta1: 0.9,
-      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: cifar10, examples: 128, pixels: standardised, width: 100,
-      depth: 2, channels: 16}
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, activation: relu, init: null, clip_norm: null, schedule: constant,
+      warmup: 0.0, diagnostics: basic, data: cifar10, examples: 128, pixels: standardised, width: 100,
+      depth: 2, widths: null, batch_norm: false, dropout: 0.0, channels: 16}
   optimizers: [sgd]
   seeds: {tune: 1, final: 2}
   tune_fraction: 0.64
@@ -111,8 +173,9 @@ blocks:
       strength: [1.0e-05, 0.001, 0.1]
 - problems:
     random_label_cifar: {tasks: 50, epochs: 400, batch_size: 16, model: cnn, precision: float32, adam_beta1: 0.9,
-      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: cifar10, examples: 128, pixels: standardised, width: 100,
-      depth: 2, channels: 16}
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, activation: relu, init: null, clip_norm: null, schedule: constant,
+      warmup: 0.0, diagnostics: basic, data: cifar10, examples: 128, pixels: standardised, width: 100,
+      depth: 2, widths: null, batch_norm: false, dropout: 0.0, channels: 16}
   optimizers: [adam]
   seeds: {tune: 1, final: 2}
   tune_fraction: 0.64
@@ -127,8 +190,9 @@ blocks:
       strength: [1.0e-05, 0.001, 0.1]
 - problems:
     random_label_cifar: {tasks: 50, epochs: 400, batch_size: 16, model: cnn, precision: float32, adam_beta1: 0.9,
-      adam_beta2: 0.999, adam_epsilon: 1.0e-07, data: cifar10, examples: 128, pixels: standardised, width: 100,
-      depth: 2, channels: 16}
+      adam_beta2: 0.999, adam_epsilon: 1.0e-07, activation: relu, init: null, clip_norm: null, schedule: constant,
+      warmup: 0.0, diagnostics: basic, data: cifar10, examples: 128, pixels: standardised, width: 100,
+      depth: 2, widths: null, batch_norm: false, dropout: 0.0, channels: 16}
   optimizers: [sgd]
   seeds: {tune: 1, final: 2}
   tune_fraction: 0.64
