@@ -44,7 +44,13 @@ blocks:
     algorithms:
       none: {}
       snr: {eta: 0.08}
+      cbp: {rate: 0.01}
+      # It won on the tuning seed, and fails on the fresh ones.
+      redo: {period: 2.49557557962068, tau: 0.31339908541066913}
+      l2: {strength: 1e-3}
       l2_init: {strength: 1e-4}
+      shrink_perturb: {shrink: 0.0005627949975223142, sigma: 0.0014906288366101645}
+      layer_norm: {}
 
   - problems: [random_label_cifar]
     optimizers: [sgd]

@@ -24,7 +24,6 @@ blocks:
   # These runs are longer, so a search over Table 3's ranges takes the place of its 49-point grids.
   - problems:
       random_label_mnist: {}
-    optimizers: [sgd]
     seeds: {tune: 1, final: 3}
     tune_fraction: 0.32
     trials: 16
@@ -36,16 +35,6 @@ blocks:
       shrink_perturb:
         shrink: {low: 1e-8, high: 1e-2, log: true}
         sigma: {low: 1e-6, high: 1, log: true}
-
-  - problems:
-      random_label_mnist: {}
-    optimizers: [adam]
-    seeds: {tune: 1, final: 3}
-    tune_fraction: 0.32
-    algorithms:
-      none: {}
-      snr: {eta: [0.08, 0.04, 0.02, 0.01, 0.005, 0.0025, 0.00125]}
-      l2_init: {strength: [1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1]}
 
   # Three values of each axis of Table 3, spread over its range.
   - problems:

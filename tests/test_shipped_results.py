@@ -67,7 +67,7 @@ def reported(results):
 
 def test_the_summary_follows_from_the_stored_curves(results, reported):
     assert results.complete
-    assert len(reported) == 35
+    assert len(reported) == 40
     for cell in reported.itertuples():
         finals = results.runs.query("stage == 'final' and cell_id == @cell.cell_id")
         curves = results.curves_of(finals["run_id"], ["accuracy"])
@@ -89,7 +89,7 @@ def test_the_tables_open_without_the_package(results):
 def test_a_launch_finds_the_stored_runs(real_data, capsys):
     problems = ["permuted_mnist", "random_label_mnist"]
     run_sweep("reproduce", out=FOLDER, data=real_data, dry_run=True, problems=problems)
-    assert "446 stored already, 0 to do" in capsys.readouterr().out
+    assert "508 stored already, 0 to do" in capsys.readouterr().out
 
 
 def test_best_holds_the_winners(results):
