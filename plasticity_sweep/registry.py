@@ -77,6 +77,14 @@ def register(component: Registered) -> Registered:
     return component
 
 
+def register_received(component: type[Component]) -> None:
+    """For a class that another process registered and sent here, perhaps not for the first time."""
+    _import_built_ins()
+    earlier = _claims[component.kind].get(component.name)
+    if not earlier or earlier[-1].gives_way_to(_Claim.of(component)):
+        register(component)
+
+
 def unregister(component: type[Component]) -> None:
     claims = _claims[component.kind][component.name]
     claims[:] = [claim for claim in claims if claim.component is not component]

@@ -15,7 +15,7 @@ from ray import tune
 from plasticity_sweep.contract import Component, StateMismatch
 from plasticity_sweep.errors import InputError
 from plasticity_sweep.plugins.loading import Plugin, all_components, load_plugins
-from plasticity_sweep.registry import register, registered
+from plasticity_sweep.registry import register_received, registered
 from plasticity_sweep.results import Checkpoint, checkpoints
 from plasticity_sweep.settings import Spec
 from plasticity_sweep.space import Cell, read_config
@@ -187,9 +187,7 @@ class PackTrainable(tune.Trainable):
         if self._loop is None:
             load_plugins(self.plugins)
             for component in self.scripted:
-                holder = registered(component.kind).get(component.name)
-                if holder is None or holder.is_built_in():
-                    register(component)
+                register_received(component)
             cell, runs = read_config(
                 self.problem, self.algorithm, self.config, TRIAL_KEYS, self.working_folder
             )
