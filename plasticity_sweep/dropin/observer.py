@@ -150,8 +150,10 @@ class Observer:
         if site.axis is not None:
             axis = site.axis % len(shape)
         elif self.positional_axes:
-            # It may have been flattened on the way, and it may be a single example.
-            return (0, 1) if len(shape) == self.positional_axes + 1 > 2 else (1, shape[0])
+            # A matrix may be a flattened batch, unless a convolution or a pool sees it.
+            unflattened = len(shape) > 2 or hasattr(self.tapped, "kernel_size")
+            lone_example = unflattened and len(shape) == self.positional_axes + 1
+            return (0, 1) if lone_example else (1, shape[0])
         else:
             axis = len(shape) - 1
         if shape[axis] != self.units:

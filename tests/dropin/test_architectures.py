@@ -100,3 +100,21 @@ def test_resetting_silent_units_leaves_the_output_unchanged(name):
     assert all((bias[1::3] == 0).all() for bias in biases)
     assert method.total_resets < 0.9 * sum(method.layers.values())
     torch.testing.assert_close(output(), before, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("between", [nn.Identity(), nn.Dropout(0)])
+def test_an_example_without_a_batch_axis_is_a_batch_of_one(between):
+    ends = []
+    for shape in ((1, 4, 16), (4, 16)):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Conv1d(4, 8, 1), nn.ReLU(), between, nn.Conv1d(8, 2, 1))
+        with torch.no_grad():
+            model[0].bias.fill_(5)[3] = -100
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
+        method = resetting_silent_units(model, optimizer)
+        model(torch.rand(shape)).sum().backward()
+        optimizer.step()
+        method.step()
+        assert method.total_resets == 1
+        ends.append(model.state_dict())
+    torch.testing.assert_close(*ends)
