@@ -63,16 +63,23 @@ class ChannelMoments:
         self.count = 0
         self.sums = np.zeros(channels)
         self.squares = np.zeros(channels)
+        # In floats, the sums leave a constant channel a variance of rounding errors.
+        self.first = np.zeros((channels, 1))
+        self.varies = np.zeros(channels, bool)
 
     def add(self, images: np.ndarray) -> None:
         for start in range(0, len(images), 16):  # Few enough to stay in the processor's cache.
             some = images[start : start + 16].astype(np.float64)
             pixels = some.reshape(len(some), len(self.sums), -1)
+            if not self.count:
+                self.first = pixels[0, :, :1]
+            if not self.varies.all():
+                self.varies |= (pixels != self.first).any((0, 2))
             self.count += pixels[:, 0].size
             self.sums += np.einsum("ncp->c", pixels)
             self.squares += np.einsum("ncp,ncp->c", pixels, pixels)
 
     def arrays(self) -> dict[str, np.ndarray]:
         mean = self.sums / self.count
-        std = np.sqrt(np.maximum(self.squares / self.count - mean**2, 0))
+        std = np.sqrt(np.maximum(self.squares / self.count - mean**2, 0)) * self.varies
         return {"mean": mean.astype(np.float32), "std": np.where(std, std, 1).astype(np.float32)}

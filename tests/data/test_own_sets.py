@@ -157,3 +157,11 @@ def test_cifar_100_is_read_where_torchvision_left_it(folder, monkeypatch):
 )
 def test_a_name_that_cannot_be_fetched_gets_a_remedy(folder, source, remedy):
     assert remedy in availability(DataRequest("labelled", source), folder).detail
+
+
+def test_a_constant_feature_is_not_scaled_by_its_rounding_error(folder):
+    table = np.tile(np.linspace(0.1, 9, 50, dtype=np.float32), (999, 1))
+    table[-1, 0] = 1
+    dataset = saved(folder, inputs=table, labels=np.arange(999) % 3)
+    expected = [table[:, 0].std(dtype=np.float64), *[1] * 49]
+    np.testing.assert_allclose(dataset.arrays["std"], expected, rtol=1e-6)
