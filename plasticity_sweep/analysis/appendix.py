@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from plasticity_sweep.analysis import names
-from plasticity_sweep.analysis.cells import CellResult
+from plasticity_sweep.analysis.cells import CellResult, ways_trained
 from plasticity_sweep.analysis.groups import Group, Standing
 from plasticity_sweep.analysis.layout import Line, grouped_table, padded, state_entry
 from plasticity_sweep.analysis.paper_tables import standing_data
@@ -138,7 +138,7 @@ def _spent(cells: Sequence[CellResult]) -> dict[str, Any]:
         spent[f"{stage}_runs"] = len(runs)
         spent[f"{stage}_seconds"] = sum(run.seconds for run in runs)
     devices = {run.device for cell in cells for run in cell.runs if run.device}
-    ways = {run.trained_by for cell in cells for run in cell.runs if run.trained_by}
+    ways = filter(None, ways_trained(run for cell in cells for run in cell.runs))
     return spent | {"devices": ", ".join(sorted(devices)), "trained_by": "; ".join(sorted(ways))}
 
 

@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,6 +118,11 @@ class CellResult(PlannedCell):
     def describe(self, hyperparameters: Mapping[str, Value]) -> str:
         """What tells a configuration from the cell's others."""
         return names.settings_text({key: hyperparameters[key] for key in self.searched})
+
+
+def ways_trained(runs: Iterable[RunRow]) -> Counter[str]:
+    """How many runs have each `trained_by`. A failed run gave no number, and does not count."""
+    return Counter(run.trained_by for run in runs if run.status != "failed")
 
 
 def read_cells(results: Results) -> list[CellResult]:

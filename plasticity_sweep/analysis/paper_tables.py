@@ -8,7 +8,7 @@ from functools import cached_property
 import pandas as pd
 
 from plasticity_sweep.analysis import names
-from plasticity_sweep.analysis.cells import OPTIMIZER_PREFIX, CellResult
+from plasticity_sweep.analysis.cells import OPTIMIZER_PREFIX, CellResult, ways_trained
 from plasticity_sweep.analysis.groups import Group, Standing
 from plasticity_sweep.analysis.layout import boundary_note, state_entry
 from plasticity_sweep.analysis.statistics import LEAST_SEEDS
@@ -279,7 +279,7 @@ def _notes(part: Sequence[_Scores], rows: Sequence[Row]) -> Iterator[str]:
         yield "N/A: the space has no such cell."
     if any(cell.selects_on_held_out for cell in cells):
         yield "Selection read held-out data."
-    if any(len({run.trained_by for run in cell.final_runs}) > 1 for cell in cells):
+    if any(len(ways_trained(cell.final_runs)) > 1 for cell in cells):
         yield "Some means pool runs from different steps or devices; the audit names them."
     yield from boundary_note(cells)
 

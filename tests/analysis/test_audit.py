@@ -108,6 +108,13 @@ def test_a_cell_that_pools_steps_or_devices_says_so(tmp_path, mode, words):
     assert finding.outcome == "flagged" and "pool runs" in analysis.result_tables(sweep)[0].caption
 
 
+def test_a_failed_run_pools_nothing(tmp_path):
+    failing = cell("snr", lambda seed: Stopped("failed") if seed == 100 else 0.2)
+    sweep = build(tmp_path, failing, trained_by=lambda s: {} if s == 100 else {"step": "fused"})
+    assert only(analysis.audit(sweep)["pooled"]).outcome == "clear"
+    assert "pool runs" not in analysis.result_tables(sweep)[0].caption
+
+
 def test_too_few_seeds_are_told_how_many_would_do(check):
     gaps = np.array([0.03, 0.07])
     two = {"tune_seeds": (), "final_seeds": (100, 101)}

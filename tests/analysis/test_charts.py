@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from plasticity_sweep import InputError, analysis
+from plasticity_sweep import InputError, NetworkAlgorithm, analysis
 from plasticity_sweep.analysis import charts, gallery
 from plasticity_sweep.contract import Metric
+from plasticity_sweep.registry import registered
 
 from .folders import FINAL_SEEDS, MISSING, Stopped, build, cell, diverged, loss_only
 
@@ -88,11 +89,15 @@ def test_scores_are_drawn_against_each_setting_that_varies(tmp_path):
 
 
 def test_every_algorithm_has_one_colour_of_its_own():
-    published = analysis.published_values()["algorithm"]
-    algorithms = ["mine", *published, "crelu", "spectral", "weight_clipping", "full_reset", "yours"]
+    built_in = [
+        name
+        for name, kind in registered("algorithm").items()
+        if kind.is_built_in() and issubclass(kind, NetworkAlgorithm)
+    ]
+    algorithms = ["mine", *built_in, "yours"]
     looks = charts.looks(algorithms)
     assert len({looks[name].color for name in algorithms}) == len(set(algorithms))
-    assert looks["snr"] == charts.looks(["snr"])["snr"]
+    assert all(looks[name] == charts.looks([name])[name] for name in built_in)
 
 
 def test_a_problem_without_accuracy_gets_figures_of_what_it_has(tmp_path):

@@ -6,7 +6,7 @@ from textwrap import shorten
 import numpy as np
 
 from plasticity_sweep.analysis import names
-from plasticity_sweep.analysis.cells import CellResult
+from plasticity_sweep.analysis.cells import CellResult, ways_trained
 from plasticity_sweep.analysis.checks.findings import Check, Finding
 from plasticity_sweep.analysis.groups import Group
 from plasticity_sweep.analysis.sweep import SweepResults
@@ -107,7 +107,7 @@ def _outcomes(group: Group, cell: CellResult) -> Finding:
 def _pooling(group: Group, cell: CellResult) -> Finding:
     sentences = []
     for stage, runs in (("Tuning", cell.tune_runs), ("Final", cell.final_runs)):
-        ways = Counter(run.trained_by for run in runs if run.status != "failed")
+        ways = ways_trained(runs)
         if len(ways) > 1:
             counts = (f"{count:,} ({way})" for way, count in ways.most_common())
             sentences.append(f"{stage} runs: {' and '.join(counts)}.")
