@@ -3,7 +3,6 @@
 import argparse
 import sys
 from contextlib import closing
-from pathlib import Path
 
 from plasticity_sweep import cli
 from plasticity_sweep.cluster import ending, targets
@@ -14,6 +13,7 @@ from plasticity_sweep.cluster.options import ClusterOptions
 from plasticity_sweep.cluster.target import Target
 from plasticity_sweep.errors import InputError
 from plasticity_sweep.results import Storage
+from plasticity_sweep.space_files import space_name
 
 _STATUS_LINES = 12
 
@@ -155,7 +155,7 @@ def _chosen(arguments: argparse.Namespace) -> Target:
     if options and arguments.name:
         raise InputError("Give a sweep's name or its launch's flags, not both.")
     if options:
-        return targets.open_target(options, arguments.out, Path(arguments.space).stem)
+        return targets.open_target(options, arguments.out, space_name(arguments.space))
     if arguments.out:
         raise InputError("--out needs --cluster FILE or --address URL.")
     names = [arguments.name] if arguments.name else targets.remembered()

@@ -1,16 +1,14 @@
 """From a file and its includes to a flat list of blocks and plug-in files."""
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from plasticity_sweep.errors import InputError, suggest
-from plasticity_sweep.settings import canonical_name
-from plasticity_sweep.shipped import shipped_files
+from plasticity_sweep.errors import InputError
 from plasticity_sweep.space.documents import read_file
 from plasticity_sweep.space.entries import Entry
 from plasticity_sweep.space.portable import with_found_paths
 from plasticity_sweep.space.references import resolve_references
+from plasticity_sweep.space_files import absolute_path, find_space
 
 BLOCK_KEYS = (
     "problems",
@@ -38,29 +36,6 @@ class Outline:
     blocks: list[Entry] = field(default_factory=list)
     plugins: list[Entry] = field(default_factory=list)
     files: set[Path] = field(default_factory=set)
-
-
-def absolute_path(text: str, folder: Path) -> Path:
-    # Unlike Path.expanduser, this leaves an unknown `~user` alone and does not raise.
-    path = folder / os.path.expanduser(text)  # noqa: PTH111
-    # A link keeps its own name, which may say what kind of file it is.
-    return Path(os.path.normpath(Path(os.path.realpath(path.parent), path.name)))
-
-
-def find_space(name_or_file: str, folder: Path) -> Path:
-    """A shipped space's name comes before a file of that name; `./quick` is the file."""
-    shipped = shipped_files("search_spaces")
-    if canonical_name(name_or_file) in shipped:
-        return shipped[canonical_name(name_or_file)]
-    paths = [absolute_path(name_or_file + suffix, folder) for suffix in ("", ".yaml", ".yml")]
-    for path in paths:
-        # Unlike Path.is_file, this does not raise on a name that is too long.
-        if os.path.isfile(path):  # noqa: PTH113
-            return path
-    raise InputError(
-        f"'{name_or_file}' is not a shipped space, and {paths[0]} is not a file. "
-        + suggest(canonical_name(paths[0].stem), shipped)
-    )
 
 
 def read_outline(document: Entry, path: Path | None) -> Outline:

@@ -11,7 +11,6 @@ from plasticity_sweep.data.dataset import DATA_LOCATIONS
 from plasticity_sweep.data.sources import is_named
 from plasticity_sweep.plugins.faults import blamed_on
 from plasticity_sweep.registry import find_problem, registered
-from plasticity_sweep.space.blocks import absolute_path
 from plasticity_sweep.space.entries import Entry
 from plasticity_sweep.space.grids import (
     by_setting,
@@ -21,6 +20,7 @@ from plasticity_sweep.space.grids import (
 )
 from plasticity_sweep.space.hyperparameters import value_order
 from plasticity_sweep.space.portable import renamed
+from plasticity_sweep.space_files import absolute_path
 
 
 class ProblemGrid:

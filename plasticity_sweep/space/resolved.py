@@ -18,7 +18,7 @@ from plasticity_sweep.plugins.loading import (
     plugins_of,
 )
 from plasticity_sweep.settings import canonical_name
-from plasticity_sweep.space.blocks import absolute_path, find_space, read_outline
+from plasticity_sweep.space.blocks import read_outline
 from plasticity_sweep.space.cells import Cell
 from plasticity_sweep.space.documents import read_file
 from plasticity_sweep.space.entries import Entry
@@ -27,6 +27,7 @@ from plasticity_sweep.space.objects import read_object
 from plasticity_sweep.space.overrides import Overrides, apply_overrides
 from plasticity_sweep.space.portable import portable_names
 from plasticity_sweep.space.writing import write_space
+from plasticity_sweep.space_files import absolute_path, find_space
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from plasticity_sweep.cluster.aws import account, network
 from plasticity_sweep.cluster.aws.account import Account
 from plasticity_sweep.cluster.errors import ClusterError, Unreachable
 from plasticity_sweep.errors import InputError
+from plasticity_sweep.space import load_space
 from tests.cluster.cloud import (
     BUCKET,
     LAUNCH,
@@ -104,6 +105,16 @@ def test_down_ends_one_sweep_even_without_ssh_and_no_other(laptop, capsys):
     assert f"Its --out is s3://{BUCKET}/paper." in capsys.readouterr().out
     assert not mine.instances.billed() and len(other.instances.billed()) == 2
     assert targets.remembered() == [other.name]
+
+
+@pytest.mark.parametrize("typed", ["Single-Neuron", "lr0.1", "lr0.1.yaml", "./quick", "my.space"])
+def test_down_finds_the_sweep_of_a_space_as_the_launch_took_it(laptop, monkeypatch, typed):
+    monkeypatch.chdir(laptop)
+    for name in ("lr0.1.yaml", "quick.yml", "my.space"):
+        (laptop / name).write_text("problems: [noisy_gate]\nalgorithms: [glm_tron]")
+    mine, _ = rented(laptop, space=load_space(typed).name)
+    assert cli.main(["down", "--cluster", "aws", "--space", typed]) == 0
+    assert not mine.instances.billed()
 
 
 def test_down_with_another_accounts_credentials_is_no_false_comfort(laptop, monkeypatch, capsys):
