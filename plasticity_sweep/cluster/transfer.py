@@ -9,8 +9,7 @@ from pathlib import Path
 
 from plasticity_sweep.cluster.ssh import Ssh
 from plasticity_sweep.results import Storage
-from plasticity_sweep.results.catalog import SHARDS
-from plasticity_sweep.results.store import WEIGHTS
+from plasticity_sweep.results.catalog import SHARDS, WEIGHTS
 from plasticity_sweep.sweep.event_files import TENSORBOARD
 from plasticity_sweep.sweep.staging import CLUSTER_FOLDER, copy_dataset
 
@@ -79,6 +78,8 @@ class Direct(Transfer):
         self.fetch_curves()
 
     def fetch_curves(self) -> None:
+        if self.in_place:
+            return
         source, target = Storage(self.out), Storage(self.home)
         names = source.sizes(TENSORBOARD, recursive=True)
         runs = set(map(posixpath.dirname, names))

@@ -9,7 +9,8 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
+from functools import cache, partial
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,6 +24,7 @@ from plasticity_sweep.results.storage import Storage, StorageError
 Answer = TypeVar("Answer")
 
 SHARDS = "store/shards"
+WEIGHTS = "store/weights"
 DAMAGED = "store/damaged"
 INDEX = "store/index.parquet"
 _INDEX_SCHEMA = OUTCOME.append(pa.field("shard", pa.string()))
@@ -94,10 +96,17 @@ class Catalog:
             if decoded is not None:
                 self.shards[name], self.columns[name] = decoded
 
+        # Listed only if a run with weights was stored twice, as it is after they were lost.
+        weights = cache(partial(self.storage.sizes, WEIGHTS))
+
+        def rank(run: StoredRun) -> tuple[Any, ...]:
+            name = shards.weights_name(run.shard, run.run_id)
+            return run.rank(bool(run.has_weights) and name in weights())
+
         best: dict[str, StoredRun] = {}
         for runs in self.shards.values():
             for run in runs:
-                if run.run_id not in best or run.rank() < best[run.run_id].rank():
+                if run.run_id not in best or rank(run) < rank(best[run.run_id]):
                     best[run.run_id] = run
         return best
 

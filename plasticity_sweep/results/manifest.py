@@ -34,7 +34,7 @@ class PlannedCell:
     problem: str
     optimizer: str | None
     algorithm: str
-    #: A hash of its components' code and versions, without the data; and a search's budget.
+    #: A hash of its components' code and versions, without the data; a search adds `x<budget>`.
     identity: str | None = None
     #: All of the problem's settings.
     problem_settings: Mapping[str, Value]
@@ -75,6 +75,12 @@ class PlannedCell:
     @property
     def configurations(self) -> int:
         return max(len(self.configs), self.trials or 0)
+
+    @property
+    def trial_budget(self) -> int | None:
+        """The space's `trials`. A search that repeats itself ends with fewer configurations."""
+        budget = (self.identity or "").partition("x")[2]
+        return int(budget) if budget else self.trials
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any], **others: Any) -> Self:

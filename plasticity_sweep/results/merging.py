@@ -12,17 +12,17 @@ import yaml
 
 from plasticity_sweep.data.dataset import DATA_LOCATIONS
 from plasticity_sweep.errors import InputError
-from plasticity_sweep.results.catalog import SHARDS, DamagedShard
+from plasticity_sweep.results.catalog import SHARDS, WEIGHTS, DamagedShard
 from plasticity_sweep.results.files import load_results, refresh, trusted_manifest
 from plasticity_sweep.results.frames import Results
 from plasticity_sweep.results.manifest import Manifest, PlannedCell
 from plasticity_sweep.results.schema import to_json
-from plasticity_sweep.results.store import MANIFEST, WEIGHTS, Store
+from plasticity_sweep.results.store import MANIFEST, Store
 
 #: What two folders must agree on for a cell that both have, and its name in a space.
 _PROTOCOL = {
     "grid": "grid",
-    "trials": "trials",
+    "trial_budget": "trials",
     "tune_seeds": "tuning seeds",
     "final_seeds": "final seeds",
     "tune_tasks": "tuning tasks",

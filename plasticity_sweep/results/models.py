@@ -23,7 +23,7 @@ def load_model(store: Store, run: Mapping[Any, Any], data_id: str | None) -> "nn
         cause = "are missing or damaged" if run["has_weights"] is True else "were not saved"
         raise InputError(
             f"The weights of run {run['run_id']} {cause}. Launch with --save-weights, which keeps "
-            "those of the final runs in store/weights."
+            "those of the final runs in store/weights. Delete a damaged file there first."
         )
     # A plug-in of the same name may have been edited since, and would build another network.
     with suppress(InputError):

@@ -74,10 +74,11 @@ class StoredRun:
             return self.mean_loss
         return self.scorer(self, metric) if self.scorer else None
 
-    def rank(self) -> tuple[int, int, bool, str]:
+    def rank(self, weights_found: bool) -> tuple[int, int, bool, bool, str]:
         """Of a run that was stored twice, the copy with the lowest rank counts."""
         progress = self.tasks_done if self.status == "pruned" else 0
-        return _PRECEDENCE[self.status], -progress, not self.has_weights, self.shard
+        weights = not weights_found, not self.has_weights
+        return _PRECEDENCE[self.status], -progress, *weights, self.shard
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ import numpy as np
 
 from plasticity_sweep.errors import InputError
 from plasticity_sweep.results import checkpoints, shards
-from plasticity_sweep.results.catalog import SHARDS, Catalog
+from plasticity_sweep.results.catalog import SHARDS, WEIGHTS, Catalog
 from plasticity_sweep.results.manifest import Manifest
 from plasticity_sweep.results.records import Checkpoint, RunResult, StoredRun, pack_id
 from plasticity_sweep.results.schema import DERIVED_FILES, FORMAT_VERSION, check_version, digest
@@ -28,7 +28,6 @@ from plasticity_sweep.results.starts import Share, Wanted, cut_starts
 from plasticity_sweep.results.storage import ABANDONED_SECONDS, Storage, StorageError
 
 MANIFEST = "store/manifest.json"
-WEIGHTS = "store/weights"
 SPACE = "resolved_space.yaml"
 _LAST_LAUNCHED = "store/launched.json"
 _FORMAT = "store/format.json"

@@ -88,3 +88,20 @@ def test_curves_come_home_once_and_local_ones_stay(kind, transfer, laptop, monke
         "tensorboard/resumed/seed=0/b": 5,
         "tensorboard/growing/seed=0/a": 7,
     }
+
+
+def test_curves_that_grow_in_a_shared_folder_are_left_alone(laptop, monkeypatch):
+    curve = laptop / "shared/tensorboard/run/events"
+    curve.parent.mkdir(parents=True)
+    curve.touch()
+    sizes = Storage.sizes
+
+    def while_a_worker_writes(*arguments, **options):
+        writer.write(b"task")
+        return sizes(*arguments, **options)
+
+    monkeypatch.setattr(Storage, "sizes", while_a_worker_writes)
+    with curve.open("ab", buffering=0) as writer:
+        Direct(str(laptop / "shared"), laptop / "shared").fetch_curves()
+        writer.write(b"last")
+    assert curve.read_bytes().endswith(b"last")
