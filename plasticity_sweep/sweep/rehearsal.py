@@ -35,6 +35,10 @@ def _first_steps(cell: Cell, dataset: Dataset | None) -> None:
     network = problem.trainer(runs, cell.optimizer, dataset, Execution(step="torch"))
     with torch.no_grad():
         task = network.start_task()
+        metric = cell.selection_metric
+        if metric.optional and metric.held_out and task.tasks[0].held_out is None:
+            reason = f"{problem.name} has no `{metric.column}`. Give its tasks `held_out` examples."
+            raise SettingError("select_by", reason)
         network.train_steps(0, min(2, task.batching.steps))
         for part in network.state.parts:
             for interval in part.intervals:

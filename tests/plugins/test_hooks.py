@@ -102,3 +102,11 @@ def test_a_plugin_may_take_the_name_of_a_later_built_in_only(folder):
     with pytest.raises(InputError, match="'snr' is in use"):
         load_plugins([folder / "travel.py"])
     assert find_algorithm("snr").is_built_in()
+
+
+def test_selecting_by_a_score_that_no_task_holds_out_is_refused_before_training(folder):
+    space = {"plugins": [str(folder / "teachers.py")], "select_by": "final_test_loss"}
+    space |= {"problems": {"teachers": {"tasks": 2, "examples": 32}}, "optimizers": ["sgd"]}
+    space |= {"algorithms": {"l2": {"strength": [0.1, 1]}}, "seeds": {"tune": 1, "final": 1}}
+    with pytest.raises(InputError, match="select_by: .*no `test_loss`.*`held_out`"):
+        run_sweep(space, out=folder / "out", in_process=True, step="torch")
