@@ -51,6 +51,7 @@ class PermutedShakespeare(NetworkProblem):
                 f"{dataset.origin} is too short: it has {held:,} tokens, and one batch needs "
                 f"{needed:,}. Name a longer text, or lower `batch_size` or `context`.",
             )
+        super().check_data(dataset)
 
     def metrics(self) -> list[Metric]:
         spans = {

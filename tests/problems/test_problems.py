@@ -1,11 +1,12 @@
 import csv
 from importlib.resources import files
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from plasticity_sweep.contract import Execution, Run
-from plasticity_sweep.errors import SettingError
+from plasticity_sweep.errors import InputError, SettingError
 from plasticity_sweep.registry import find_algorithm, find_problem
 from tests.data.files import pixels, write_class_folders
 from tests.problems.conftest import SMALL
@@ -83,6 +84,13 @@ def test_a_metric_covers_its_tasks(name, tasks, metric, span):
 def test_asking_for_more_than_the_data_holds_is_refused(build, name, values, message):
     with pytest.raises(SettingError, match=message):
         build(name, **values)
+
+
+def test_the_decoder_must_fit_the_texts_own_vocabulary():
+    words = np.arange(3_500_000)
+    arrays = {"vocabulary": words, "words": words[:-1], "token_starts": words}
+    with pytest.raises(InputError, match="more than 200,000,000 parameters"):
+        find_problem("permuted_shakespeare")().check_data(SimpleNamespace(arrays=arrays))
 
 
 def test_no_path_reaches_an_id():
