@@ -334,3 +334,16 @@ class Problem(Component):
     ) -> Trainer:
         """A fresh pack. Its runs have adapted algorithms, and agree in `shared_values`."""
         raise NotImplementedError
+
+
+def optimizer_argument(
+    problem: Problem, optimizer: Optimizer | str | None
+) -> Optimizer | str | None:
+    """The name where that says it all, since a problem with its own trainer may expect a name."""
+    if isinstance(optimizer, Optimizer) and (optimizer.changed() or problem.optimizer_defaults):
+        return optimizer
+    return optimizer_name(optimizer)
+
+
+def optimizer_name(optimizer: Optimizer | str | None) -> str | None:
+    return optimizer.name if isinstance(optimizer, Optimizer) else optimizer

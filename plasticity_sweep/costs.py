@@ -16,7 +16,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plasticity_sweep.atomic import replacing
-from plasticity_sweep.contract import Algorithm, Execution, Optimizer, Problem, Workload
+from plasticity_sweep.contract import (
+    Algorithm,
+    Execution,
+    Optimizer,
+    Problem,
+    Workload,
+    optimizer_name,
+)
 from plasticity_sweep.data import cache_folder
 from plasticity_sweep.gpu_costs import PackTime, gpu_named, pack_time
 
@@ -186,8 +193,7 @@ def _mode(execution: Execution) -> str:
 def _names(
     problem: Problem, algorithm: Algorithm, optimizer: Optimizer | str | None
 ) -> tuple[str, str | None, str]:
-    name = optimizer.name if isinstance(optimizer, Optimizer) else optimizer
-    return problem.name, name, algorithm.name
+    return problem.name, optimizer_name(optimizer), algorithm.name
 
 
 def _formula(work: Workload | Timing) -> float:

@@ -23,8 +23,8 @@ class Recipe:
     clip_norm: float | None
     schedule: Schedule
     diagnostics: str
-    #: The names of all in it that goes beyond the paper's set-up. A back end that does not run the
-    #: engine's own code must refuse any name that it does not know.
+    #: The names of all in its problem and model that goes beyond the paper's set-up. A back end
+    #: that does not run the engine's own code must refuse any name that it does not know.
     features: frozenset[str]
 
     @property

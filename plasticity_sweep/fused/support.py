@@ -38,8 +38,7 @@ def obstacle(recipe: Recipe) -> str | None:
         return f"it has no kernel for the activation of {recipe.algorithm.name}"
     if isinstance(hidden, Standard) and ACTIVATIONS[hidden.name].module not in _ACTIVATIONS:
         return f"it has no kernel for {hidden.name}"
-    optimizer = {f"optimizer:{recipe.optimizer.name}", *recipe.optimizer.specs()}
-    if unknown := recipe.features - _FEATURES - optimizer:
+    if unknown := recipe.features - _FEATURES:
         return f"it has no kernel for {min(unknown)}"
     if recipe.precision.name not in ("float32", "float64"):
         return "it computes in float32 and float64 only"

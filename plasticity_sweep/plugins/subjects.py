@@ -18,6 +18,7 @@ from plasticity_sweep.contract import (
     Problem,
     Run,
     Trainer,
+    optimizer_name,
 )
 from plasticity_sweep.data import Dataset, prepare
 from plasticity_sweep.engine.algorithm import NetworkAlgorithm
@@ -160,7 +161,7 @@ def _subject(
         if tasks > 1 and key not in given and isinstance(value, int | float):
             algorithm = _first_valid(algorithm, key, [value / tasks, max(1, round(value / tasks))])
     own = optimizer if isinstance(optimizer, Optimizer) else None
-    name = optimizer.name if isinstance(optimizer, Optimizer) else optimizer
+    name = optimizer_name(optimizer)
     lr = name and (problem.learning_rates.get(name) or problem.default_rate(find_optimizer(name)))
     request = problem.data_request()
     dataset = prepare(request, data_folder) if request else None

@@ -1,6 +1,5 @@
 """The base of every problem that trains a network on the engine."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
@@ -8,7 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import nn
 
-from plasticity_sweep.contract import Algorithm, Execution, Metric, Optimizer, Run, Workload
+from plasticity_sweep.contract import (
+    Algorithm,
+    Execution,
+    Metric,
+    Optimizer,
+    Run,
+    Workload,
+    optimizer_name,
+)
 from plasticity_sweep.data.dataset import DATA_LOCATIONS, Dataset
 from plasticity_sweep.engine.activations import ACTIVATIONS, merged, standard
 from plasticity_sweep.engine.algorithm import NetworkAlgorithm
@@ -24,8 +31,6 @@ from plasticity_sweep.engine.trainer import NetworkTrainer
 from plasticity_sweep.engine.weights import module_with, shapes_of
 from plasticity_sweep.errors import InputError, SettingError
 from plasticity_sweep.fused import choice
-from plasticity_sweep.optimizers.adam import Adam
-from plasticity_sweep.optimizers.sgd import Sgd
 from plasticity_sweep.problems.batched_tasks import BatchedTasks
 from plasticity_sweep.problems.model_settings import ModelSettings
 from plasticity_sweep.problems.own_names import keep_own_names
@@ -102,7 +107,7 @@ class NetworkProblem(ModelSettings, BatchedTasks):
         return super().default_rate(optimizer) or (like and (optimizer.default_lr or like))
 
     def check_optimizer(self, algorithm: Algorithm, optimizer: Optimizer | str | None) -> None:
-        name = optimizer.name if isinstance(optimizer, Optimizer) else optimizer
+        name = optimizer_name(optimizer)
         if algorithm.optimizers and name not in algorithm.optimizers:
             raise InputError(
                 f"{algorithm.name} has a meaning only under {' or '.join(algorithm.optimizers)}, "
@@ -144,7 +149,7 @@ class NetworkProblem(ModelSettings, BatchedTasks):
         self.check_optimizer(algorithm, optimizer)
         blueprint = self._checked_blueprint(algorithm, dataset)
         full_size, batchings = self._full_size(dataset), self._batchings(dataset)
-        features = _later_changes(self, NetworkProblem) | _optimizer_features(optimizer)
+        features = _later_changes(self, NetworkProblem)
         features |= _later_changes(blueprint.model, type(blueprint.model))
         features |= {"masked"} if blueprint.shapes.masked else set()
         features |= {"task_size"} if self._sizes_its_tasks() else set()
@@ -183,8 +188,6 @@ class NetworkProblem(ModelSettings, BatchedTasks):
         """With `static`, a CPU's torch step works as it does on a GPU."""
         runs = [self._completed(run, optimizer) for run in runs]
         recipe = self.recipe(runs[0].algorithm, runs[0].optimizer, dataset)
-        features = recipe.features.union(*(_optimizer_features(r.optimizer) for r in runs))
-        recipe = dataclasses.replace(recipe, features=features)
         step = choice.choose_step(recipe, execution)
         state, backend = choice.set_up(step, recipe, runs, execution, static)
         return NetworkTrainer(
@@ -209,7 +212,7 @@ class NetworkProblem(ModelSettings, BatchedTasks):
 
     def _completed(self, run: Run, named: Optimizer | str | None) -> Run:
         optimizer = self._filled_in(run.optimizer or named)
-        if named and optimizer.name != (named.name if isinstance(named, Optimizer) else named):
+        if named and optimizer.name != optimizer_name(named):
             raise ValueError(f"A run of {optimizer.name} cannot train in a pack of {named}.")
         lr = run.lr or self.default_rate(optimizer)
         if lr is None:
@@ -244,13 +247,6 @@ class NetworkProblem(ModelSettings, BatchedTasks):
                 "cannot normalise. Choose another size.",
             )
         return blueprint
-
-
-def _optimizer_features(optimizer: Any) -> set[str]:
-    features = set(optimizer.changed()) - set(_ADAM_SETTINGS)
-    return (
-        features if type(optimizer) in (Sgd, Adam) else {f"optimizer:{optimizer.name}", *features}
-    )
 
 
 def _later_changes(component: Settings, declarer: type[Settings]) -> set[str]:

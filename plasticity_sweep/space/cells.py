@@ -22,6 +22,7 @@ from plasticity_sweep.contract import (
     Run,
     Trainer,
     Workload,
+    optimizer_argument,
 )
 from plasticity_sweep.data.dataset import Dataset
 from plasticity_sweep.errors import InputError, SettingError, suggest
@@ -219,10 +220,7 @@ class Cell:
         return Configuration(run.algorithm, run.lr, run.optimizer, tuple(named))
 
     def workload(self, configuration: Configuration, execution: Execution) -> Workload:
-        # A problem with a trainer of its own may expect a name, which stands for the defaults.
-        optimizer = configuration.optimizer
-        tuned = optimizer and (optimizer.changed() or self.problem.optimizer_defaults)
-        given = optimizer if tuned else self.optimizer
+        given = optimizer_argument(self.problem, configuration.optimizer or self.optimizer)
         return self.problem.workload(configuration.algorithm, given, execution)
 
     def trainer(

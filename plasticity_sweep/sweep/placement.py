@@ -11,7 +11,15 @@ from dataclasses import dataclass, replace
 from statistics import mean
 
 from plasticity_sweep import costs
-from plasticity_sweep.contract import Execution, Optimizer, Problem, Run, StepChoice, Workload
+from plasticity_sweep.contract import (
+    Execution,
+    Optimizer,
+    Problem,
+    Run,
+    StepChoice,
+    Workload,
+    optimizer_argument,
+)
 from plasticity_sweep.gpu_costs import PackTime, runs_fitting
 from plasticity_sweep.sweep.hardware import Hardware, NodeType, Placement
 
@@ -43,7 +51,7 @@ class Demand:
     cell: Hashable = None
 
     def optimizer_of(self, kind: Run) -> Optimizer | str | None:
-        return kind.optimizer or self.optimizer
+        return optimizer_argument(self.problem, kind.optimizer or self.optimizer)
 
     def workloads(self, execution: Execution) -> list[Workload]:
         return [

@@ -14,6 +14,7 @@ from plasticity_sweep.errors import InputError
 from plasticity_sweep.fused.division import HOOKS
 from plasticity_sweep.fused.support import obstacle
 from plasticity_sweep.models.mlp import Mlp
+from plasticity_sweep.optimizers.sgd import Sgd
 from plasticity_sweep.registry import find, find_algorithm
 from tests.engine.toys import eager, toy
 from tests.fused.packs import Sparse, sparse
@@ -45,6 +46,17 @@ def test_the_unknown_falls_back_unless_forced(problem, algorithm, reason):
     assert problem.workload(algorithm, "sgd", Execution(step="torch")).fallback is None
     with pytest.raises(InputError, match=reason):
         problem.workload(algorithm, "sgd", Execution(step="fused"))
+
+
+class Forgetful(Sgd):
+    name = "forgetful"
+
+    dropout: float = 0.5
+
+
+def test_an_optimizers_setting_does_not_hide_the_models_of_that_name():
+    assert obstacle(sparse().recipe(L2(), Forgetful(dropout=0.2))) is None
+    assert "dropout" in obstacle(sparse(dropout=0.1).recipe(L2(), Forgetful()))
 
 
 def test_a_feature_of_the_future_is_refused():

@@ -1,8 +1,10 @@
 """Whole launches without Ray: debugging, weights, live curves, shards and the time limit."""
 
 import os
+import shutil
 import sys
 from bdb import BdbQuit
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,6 +22,7 @@ from plasticity_sweep.sweep.running import run_packs, train_in_process
 from plasticity_sweep.sweep.sharding import estimated_seconds, share_out
 from plasticity_sweep.sweep.stopping import Stop
 from plasticity_sweep.sweep.worker import PackWorker
+from tests.results.folders import result
 from tests.sweep.harness import (
     PLUGIN,
     assert_identical,
@@ -83,6 +86,28 @@ def test_weights_are_kept_even_for_runs_that_were_stored_without():
     for run_id, model in zip(finals["run_id"], again.models, strict=True):
         kept = results.model(run_id).state_dict()
         torch.testing.assert_close(kept, model.state_dict(), rtol=0, atol=0)
+
+
+def test_lost_weights_count_again_as_soon_as_their_run_is_stored_again(tmp_path):
+    store = Store(tmp_path)
+    store.create()
+    for seconds in range(8):
+        shutil.rmtree(tmp_path / "store/weights", ignore_errors=True)
+        assert not store.weighted()
+        store.write_shard([replace(result("run"), seconds=seconds, weights={"w": [seconds]})])
+        assert store.weighted() == {"run"}
+        assert store.stored_runs()["run"].seconds == seconds
+
+
+def test_a_problem_with_its_own_trainer_is_planned_with_the_optimizers_name(tmp_path):
+    plugin = tmp_path / "rated.py"
+    text = PLUGIN.read_text().replace(
+        'name = "toy"', 'name = "toy"\n    learning_rates = {"sgd": 1}'
+    )
+    refusal = '        if execution.step == "fused":'
+    plugin.write_text(text.replace(refusal, f'        assert optimizer == "sgd"\n{refusal}'))
+    sweep = sweep_of(write_space(tmp_path, plugins=[str(plugin)]), tmp_path / "out", ["idle"])
+    assert make_plan(sweep, [NodeType("test", 2, 1)]).missing_runs == 5
 
 
 def test_live_curves_hold_each_task_once_after_a_kill(tmp_path, monkeypatch):
