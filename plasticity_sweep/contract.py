@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 StepChoice = Literal["auto", "fused", "torch"]
 Direction = Literal["higher", "lower", "neither"]
 DIRECTIONS: tuple[Direction, ...] = ("higher", "lower", "neither")
+#: Starts the name of each hyperparameter that is the optimizer's, but for `lr`.
+OPTIMIZER_PREFIX = "optimizer."
 
 
 class Component(Settings):
@@ -196,10 +198,10 @@ class Metric:
         """The rows of a curve that it averages."""
         return slice(self.start, self.stop, self.every)
 
-    @property
-    def allows_pruning(self) -> bool:
-        """Whether the tasks so far bound it from below: a loss is never negative."""
-        return (self.column, self.better, self.start, self.every) == ("loss", "lower", 0, 1)
+
+def tenth(tasks: int) -> int:
+    """How many tasks "the last 10%" or "the first 10%" are."""
+    return math.ceil(tasks / 10)
 
 
 def _usual_direction(column: str) -> Direction:
@@ -312,7 +314,7 @@ class Problem(Component):
 
     def final_metric(self, column: str, better: Direction | None = None, **options: Any) -> Metric:
         """The metric `final_<column>`: the column's mean over the last 10% of tasks."""
-        start = self.tasks - math.ceil(self.tasks / 10)
+        start = self.tasks - tenth(self.tasks)
         return Metric(f"final_{column}", column, start, self.tasks, better=better, **options)
 
     def module(self, algorithm: Algorithm, weights: Mapping[str, np.ndarray]) -> "nn.Module":

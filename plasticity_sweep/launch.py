@@ -117,10 +117,10 @@ def _refuse_conflicts(
 
 
 def _read_sweep(arguments: argparse.Namespace) -> "Sweep":
+    from plasticity_sweep.data.folders import chosen_data_folder
     from plasticity_sweep.results import Storage
     from plasticity_sweep.space import load_space
     from plasticity_sweep.sweep.request import prepare_sweep
-    from plasticity_sweep.sweep.train import data_folder
 
     try:
         options = Options.from_values({name: getattr(arguments, name) for name in Options.specs()})
@@ -132,14 +132,14 @@ def _read_sweep(arguments: argparse.Namespace) -> "Sweep":
     space = load_space(arguments.space, arguments.overrides)
     cells = space.choose(*(_names(getattr(arguments, name)) for name in _FILTERS))
     out = Storage(arguments.out or _default_out(space.name, arguments.dry_run)).location
-    return prepare_sweep(space, cells, out, options, data_folder(arguments.data))
+    return prepare_sweep(space, cells, out, options, chosen_data_folder(arguments.data))
 
 
 def _default_out(space: str, dry_run: bool) -> Path:
     """A space with shipped results goes on in a folder beside them, which gets their runs."""
     from plasticity_sweep.results import Store
     from plasticity_sweep.results.merging import copy_runs
-    from plasticity_sweep.sweep.display import say
+    from plasticity_sweep.wording import say
 
     out, shipped = default_results(space), shipped_results(space)
     if not shipped:
@@ -157,13 +157,14 @@ def _launch_here(
     sweep: "Sweep", arguments: argparse.Namespace, stop: Stop, callbacks: Sequence[Any]
 ) -> int:
     from plasticity_sweep.sweep.consent import agree
-    from plasticity_sweep.sweep.display import say, show_plan
+    from plasticity_sweep.sweep.display import show_plan
     from plasticity_sweep.sweep.first_gpu import as_found, inspect_gpu
     from plasticity_sweep.sweep.hardware import this_machine
     from plasticity_sweep.sweep.local_ray import RayDidNotStart, private_ray
     from plasticity_sweep.sweep.outcome import show_outcome
     from plasticity_sweep.sweep.plan import make_plan
     from plasticity_sweep.sweep.running import run_packs, train_in_process
+    from plasticity_sweep.wording import say
 
     options = sweep.options
     connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()

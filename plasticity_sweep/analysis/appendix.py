@@ -122,7 +122,7 @@ def _hyperparameter_line(group: Group, cell: CellResult) -> Line:
         "status": cell.state,
         "hyperparameters": json.dumps(cell.hyperparameters) if cell.winner else None,
         "on_grid_edge": bool(cell.edges),
-        "select_by": cell.select_by.name if cell.select_by else "mean_loss",
+        "select_by": cell.selection_metric.name,
     }
     return Line(group, cell, entries, data | budget)
 

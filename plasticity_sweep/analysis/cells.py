@@ -10,13 +10,12 @@ from typing import Any
 import pandas as pd
 
 from plasticity_sweep.analysis import names
+from plasticity_sweep.contract import OPTIMIZER_PREFIX
 from plasticity_sweep.data.dataset import DATA_LOCATIONS
 from plasticity_sweep.results import PlannedCell, Results
 from plasticity_sweep.results.schema import JSON_COLUMNS
 from plasticity_sweep.settings import Value
 
-#: Starts the name of each hyperparameter that is the optimizer's, but for `lr`.
-OPTIMIZER_PREFIX = "optimizer."
 _WITHOUT_EFFECT = (*DATA_LOCATIONS, "diagnostics")
 
 
@@ -98,7 +97,7 @@ class CellResult(PlannedCell):
 
     @property
     def selection_label(self) -> str:
-        return names.quantity_label(self.select_by.name if self.select_by else "mean_loss")
+        return names.quantity_label(self.selection_metric.name)
 
     @property
     def state(self) -> str:

@@ -161,10 +161,6 @@ def listed(items: Sequence[str], most: int = 6) -> str:
     return "; ".join([*items[:most], *more])
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def slug(text: str) -> str:
     """A part of a file's name, or of a LaTeX label, whatever `text` holds."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:80] or "unnamed"

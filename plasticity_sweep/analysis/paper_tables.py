@@ -8,12 +8,12 @@ from functools import cached_property
 import pandas as pd
 
 from plasticity_sweep.analysis import names
-from plasticity_sweep.analysis.cells import OPTIMIZER_PREFIX, CellResult, ways_trained
+from plasticity_sweep.analysis.cells import CellResult, ways_trained
 from plasticity_sweep.analysis.groups import Group, Standing
 from plasticity_sweep.analysis.layout import boundary_note, state_entry
 from plasticity_sweep.analysis.statistics import LEAST_SEEDS
 from plasticity_sweep.analysis.sweep import SweepResults
-from plasticity_sweep.contract import Metric
+from plasticity_sweep.contract import OPTIMIZER_PREFIX, Metric
 from plasticity_sweep.tables import Column, Divider, Row, Table, TableEntry
 
 _MOST_COLUMNS = 10

@@ -26,7 +26,7 @@ from plasticity_sweep.analysis.charts import (
 from plasticity_sweep.analysis.groups import Group
 from plasticity_sweep.analysis.statistics import half_width
 from plasticity_sweep.analysis.sweep import SweepResults
-from plasticity_sweep.analysis.tuning import Tuning, score_sign
+from plasticity_sweep.analysis.tuning import Tuning
 
 _MARKS: dict[str, dict[str, Any]] = {
     "selected": {"marker": "o", "markersize": 8, "markerfacecolor": "none"},
@@ -132,7 +132,7 @@ def _best_line(
     axes: Axes, cell: CellResult, tuning: Tuning, look: Look, places: np.ndarray
 ) -> None:
     losses = _scores(cell, tuning)
-    ranked = np.where(np.isnan(losses), np.inf, score_sign(cell) * losses)
+    ranked = np.where(np.isnan(losses), np.inf, cell.score_sign * losses)
     rows = [min(np.flatnonzero(places == p), key=ranked.__getitem__) for p in np.unique(places)]
     axes.plot(places[rows], losses[rows], color=look.color, marker=look.marker)
     scored = [row for row in rows if np.isfinite(losses[row])]
@@ -157,7 +157,7 @@ def _heat_map(cell: CellResult, tuning: Tuning, axes: Axes) -> None:
 
     if np.isfinite(losses).any():
         least, most = np.nanmin(losses), np.nanmax(losses)
-        lower = score_sign(cell) > 0
+        lower = cell.score_sign > 0
         top = min(most, _COLOR_SPAN * least) if lower and least > 0 else most
         colors = "viridis_r" if lower else "viridis"
         edges = (np.arange(len(values) + 1) - 0.5 for values in (xs, ys))
@@ -182,7 +182,7 @@ def _heat_map(cell: CellResult, tuning: Tuning, axes: Axes) -> None:
 def _scores(cell: CellResult, tuning: Tuning) -> np.ndarray:
     """By configuration; NaN unless all of its seeds completed."""
     means = tuning.cost.means()
-    return np.where(tuning.cost.known() & np.isfinite(means), score_sign(cell) * means, np.nan)
+    return np.where(tuning.cost.known() & np.isfinite(means), cell.score_sign * means, np.nan)
 
 
 def _score_label(cell: CellResult) -> str:

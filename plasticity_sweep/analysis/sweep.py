@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from plasticity_sweep.analysis import names
 from plasticity_sweep.analysis.cells import CellResult, read_cells
 from plasticity_sweep.analysis.charts import looks
 from plasticity_sweep.analysis.curves import FinalCurves, read_final_curves
@@ -13,6 +12,7 @@ from plasticity_sweep.analysis.groups import MARGIN, Group, group_cells
 from plasticity_sweep.analysis.tuning import Tuning, read_tunings
 from plasticity_sweep.errors import InputError
 from plasticity_sweep.results import Results, load_results
+from plasticity_sweep.wording import counted
 
 
 class SweepResults:
@@ -43,8 +43,8 @@ class SweepResults:
             if status in statuses
         ]
         return (
-            f"{names.counted(len(self.cells), 'cell')} ({', '.join(counts)}); "
-            f"{stored:,} of {names.counted(planned, 'run')} stored."
+            f"{counted(len(self.cells), 'cell')} ({', '.join(counts)}); "
+            f"{stored:,} of {counted(planned, 'run')} stored."
         )
 
     @property
@@ -58,7 +58,7 @@ class SweepResults:
             )
         if selecting := sum(cell.selects_on_held_out for cell in self.cells):
             notices.append(
-                f"Selection reads held-out data in {names.counted(selecting, 'cell')}. Their "
+                f"Selection reads held-out data in {counted(selecting, 'cell')}. Their "
                 "held-out scores come from fresh seeds, but not from data that tuning never saw."
             )
         return notices

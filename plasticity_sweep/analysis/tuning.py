@@ -9,7 +9,7 @@ import numpy as np
 
 from plasticity_sweep.analysis.cells import CellResult, RunRow
 from plasticity_sweep.analysis.curves import Curve, each_curve
-from plasticity_sweep.contract import Metric
+from plasticity_sweep.contract import tenth
 from plasticity_sweep.results import Results
 from plasticity_sweep.results.records import exact_mean, exact_sum, score_curve
 from plasticity_sweep.results.selection import tie_order
@@ -65,14 +65,9 @@ class _Reading:
     headline: float = math.nan
 
 
-def score_sign(cell: CellResult) -> int:
-    """What turns a cost into the metric that selects, and back."""
-    return -1 if cell.select_by and cell.select_by.better == "higher" else 1
-
-
 def early_tasks(cell: CellResult) -> int:
     """The first 10% of the problem's tasks, as `tune_fraction: 0.1` takes them."""
-    return math.ceil(cell.tasks / 10)
+    return tenth(cell.tasks)
 
 
 def read_tunings(results: Results, cells: Sequence[CellResult]) -> dict[str, Tuning]:
@@ -101,8 +96,8 @@ def _read(cell: CellResult, run: RunRow, curve: Curve) -> _Reading:
         return _Reading(early_loss, covered)
     metric = cell.metrics[0]
     headline = score_curve(metric, curve) if metric.stop <= len(curve["loss"]) else None
-    score = score_curve(cell.select_by or Metric("mean_loss", "loss", 0, cell.tune_tasks), curve)
-    cost = math.inf if score is None else score_sign(cell) * score
+    score = score_curve(cell.selection_metric, curve)
+    cost = math.inf if score is None else cell.score_sign * score
     return _Reading(early_loss, covered, cost, math.nan if headline is None else headline)
 
 

@@ -11,9 +11,9 @@ import ray
 import yaml
 
 from plasticity_sweep.sweep import ray_private
-from plasticity_sweep.sweep.display import counted, say
 from plasticity_sweep.sweep.hardware import NodeType
 from plasticity_sweep.sweep.probes import live_nodes
+from plasticity_sweep.wording import counted, say
 
 #: Enough for a lab's machines to install their packages on their first use.
 JOIN_SECONDS = 900

@@ -21,11 +21,12 @@ from plasticity_sweep.errors import InputError
 from plasticity_sweep.results import Storage, Store
 from plasticity_sweep.results.schema import digest
 from plasticity_sweep.sweep.consent import agree
-from plasticity_sweep.sweep.display import duration, say, show_plan
+from plasticity_sweep.sweep.display import show_plan
 from plasticity_sweep.sweep.outcome import conclude
 from plasticity_sweep.sweep.plan import Plan, make_plan
 from plasticity_sweep.sweep.request import Sweep
 from plasticity_sweep.sweep.staging import staged_location
+from plasticity_sweep.wording import duration, say
 
 
 @reported

@@ -8,7 +8,11 @@ from plasticity_sweep import cli
 from plasticity_sweep.data.access import KNOWN_SETS, availability, prepare
 from plasticity_sweep.data.array_sets import find_npz
 from plasticity_sweep.data.dataset import DataRequest, Dataset
-from plasticity_sweep.data.folders import cache_folder, default_data_folder, named_path
+from plasticity_sweep.data.folders import (
+    cache_folder,
+    chosen_data_folder,
+    named_path,
+)
 from plasticity_sweep.data.image_layouts import find_layout
 from plasticity_sweep.data.labelled import LabelledSet
 from plasticity_sweep.data.sources import is_named
@@ -20,7 +24,7 @@ from plasticity_sweep.errors import InputError
 @cli.command
 def main(argv: list[str] | None = None) -> int:
     options = _parser().parse_args(argv)
-    folder = (options.data or default_data_folder()).expanduser().resolve()
+    folder = chosen_data_folder(options.data)
     requests = [_request(name, folder, options.tokenizer) for name in options.sets or KNOWN_SETS]
     found = {request: availability(request, folder) for request in requests}
 

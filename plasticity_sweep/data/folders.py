@@ -19,6 +19,10 @@ def default_data_folder() -> Path:
     return _named_by("PLASTICITY_DATA") or cache_folder() / "data"
 
 
+def chosen_data_folder(given: str | os.PathLike[str] | None) -> Path:
+    return Path(given or default_data_folder()).expanduser().resolve()
+
+
 def download_folder(data_folder: Path) -> Path:
     """The data folder itself, unless it is read-only."""
     nearest = next(path for path in (data_folder, *data_folder.parents) if path.exists())

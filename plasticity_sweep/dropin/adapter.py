@@ -268,7 +268,7 @@ class DropIn(MethodWithUnits):
         pack.draw = start.draw  # type: ignore[method-assign]
         pack.initial = start.value  # type: ignore[method-assign]
         self._users: dict[str, list[Part]] = {}
-        vars(pack).update(self._sizes, steps_per_epoch=self._sizes["steps_per_task"])
+        vars(pack).update(self._sizes)
         return [*self._algorithm.parts(pack), start]
 
     def _using(self, hook: str) -> list[Part]:

@@ -1,6 +1,5 @@
 """Puts a model, an optimizer and an algorithm's parts together as a pack ready to train."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -31,17 +30,7 @@ def assemble(
     _check_alike(runs)
     blueprint, structure = recipe.blueprint, recipe.blueprint.structure
     allocate = allocate or partial(_zeros, recipe, len(runs), device)
-    pack = Pack(
-        runs,
-        structure,
-        {name: allocate(name) for name in structure.inits},
-        steps_per_task=recipe.batching.steps,
-        steps_per_epoch=recipe.batching.steps_per_epoch,
-        batch_size=recipe.batching.batch_size,
-        batch_divisor=math.gcd(*recipe.batch_sizes),
-        static=static,
-        allocate=allocate,
-    )
+    pack = blank_pack(recipe, runs, allocate, static)
     for name in structure.statistics:
         pack.buffers[name] = pack.zeros(*blueprint.module.get_buffer(name).shape)
     pack.initialise("init")
@@ -64,6 +53,23 @@ def assemble(
     )
     _note_optimizer_state(state)
     return state
+
+
+def blank_pack(
+    recipe: Recipe, runs: Sequence[Run], allocate: Callable[[str], Tensor], static: bool = False
+) -> Pack:
+    """Its parameters are still zeros."""
+    structure = recipe.blueprint.structure
+    return Pack(
+        runs,
+        structure,
+        {name: allocate(name) for name in structure.inits},
+        steps_per_task=recipe.batching.steps,
+        batch_size=recipe.batching.batch_size,
+        batch_divisor=recipe.batch_divisor,
+        static=static,
+        allocate=allocate,
+    )
 
 
 def _check_alike(runs: Sequence[Run]) -> None:

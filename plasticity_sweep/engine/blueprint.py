@@ -43,6 +43,8 @@ class Blueprint:
     parameters: int
     #: Of the forward pass of one example, in dense and convolutional layers.
     flops: int
+    #: The part of those in convolutions.
+    convolution_flops: int
     #: The values that those layers put out for one example, a wide output's aside.
     activations: int
     #: The draws that each dropout layer needs for one example.
@@ -87,6 +89,7 @@ def _resolved(model: Model, shapes: Shapes, choice: _Choice, init: str | None) -
     weights = {
         name: module.get_parameter(_names(name, called[name])[0]) for name in _affine(called)
     }
+    flops = {name: 2 * sizes[name] * weight[0].numel() for name, weight in weights.items()}
     lone = any(
         isinstance(layer, BatchNorm) and sizes[name] == layer.num_features
         for name, layer in called.items()
@@ -98,7 +101,8 @@ def _resolved(model: Model, shapes: Shapes, choice: _Choice, init: str | None) -
         module,
         _structure(model, module, calls, _hidden_activation(model, hidden, called), hidden, init),
         _size(module),
-        flops=sum(2 * sizes[name] * weight[0].numel() for name, weight in weights.items()),
+        flops=sum(flops.values()),
+        convolution_flops=sum(flops[name] for name in flops if weights[name].dim() > 2),
         activations=sum(sizes[name] for name in weights if name != model.wide_output),
         dropouts=trial_pass.dropout_draws(model, module, shapes),
         smallest_batch=2 if lone else 1,

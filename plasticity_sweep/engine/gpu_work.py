@@ -5,14 +5,9 @@ Those for activations and logits are reasoned from the operations.
 """
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
-import torch
-from torch import Tensor, nn
-
 from plasticity_sweep.contract import GpuWork
-from plasticity_sweep.engine.blueprint import Blueprint
 from plasticity_sweep.engine.recipe import Recipe
 
 
@@ -67,7 +62,7 @@ def gpu_work(recipe: Recipe, flops: float, compiled: bool) -> GpuWork:
     per_example += mode.activations * halved * blueprint.activations
     values = mode.weights.total(moments, resets) * blueprint.parameters + examples * per_example
 
-    convolution = _convolution_flops(blueprint)
+    convolution = blueprint.convolution_flops
     forward = {"convolution": convolution, precision.name: blueprint.flops - convolution}
     if precision.name == "bfloat16":
         forward |= {"bfloat16": forward["bfloat16"] - wide_flops, "float32": wide_flops}
@@ -77,24 +72,3 @@ def gpu_work(recipe: Recipe, flops: float, compiled: bool) -> GpuWork:
         values * precision.dtype.itemsize,
         {kind: flops * part / max(blueprint.flops, 1) for kind, part in forward.items()},
     )
-
-
-@lru_cache(maxsize=32)
-def _convolution_flops(blueprint: Blueprint) -> int:
-    """Of one example's forward pass."""
-    found = []
-
-    def count(layer: nn.Module, _: object, output: Tensor) -> None:
-        found.append(2 * output.numel() * layer.get_parameter("weight")[0].numel())
-
-    kinds = nn.Conv1d, nn.Conv2d, nn.Conv3d
-    layers = [layer for layer in blueprint.module.modules() if isinstance(layer, kinds)]
-    hooks = [layer.register_forward_hook(count) for layer in layers]
-    shapes = blueprint.shapes
-    if hooks:
-        blueprint.module(
-            torch.zeros(1, *shapes.inputs, dtype=torch.int64 if shapes.tokens else None)
-        )
-    for hook in hooks:
-        hook.remove()
-    return sum(found)

@@ -104,13 +104,12 @@ class Pack:
     parameters: dict[str, Tensor]
     #: The optimizer's state for each weight, a dictionary for each kind, by parameter name.
     moments: list[dict[str, Tensor]] = field(default_factory=list)
-    #: Where tasks differ in size, this and `steps_per_epoch` are those of a task of full size.
+    #: Where tasks differ in size, this is that of a task of full size.
     steps_per_task: int = 1
     #: Every batch's size is a multiple of this.
     batch_divisor: int = 1
     #: Never read a tensor's value on the host, and so reset by mask.
     static: bool = False
-    steps_per_epoch: int = 1
     batch_size: int = 1
     #: Makes zeros with the shape and the layout of the named parameter.
     allocate: Callable[[str], Tensor] | None = None

@@ -1,5 +1,6 @@
 """All that decides how a pack trains, but for its runs' own values, its data and its device."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -30,6 +31,11 @@ class Recipe:
     @property
     def batch_sizes(self) -> set[int]:
         return {size for batching in self.batchings for size in batching.batch_sizes}
+
+    @property
+    def batch_divisor(self) -> int:
+        """Every batch's size is a multiple of this."""
+        return math.gcd(*self.batch_sizes)
 
     @property
     def steps_per_task(self) -> int:

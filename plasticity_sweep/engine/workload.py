@@ -41,7 +41,7 @@ def network_workload(step: str, recipe: Recipe, execution: Execution) -> Workloa
         values += _COPIES_OF_ACTIVATIONS * blueprint.activations * batching.batch_size_at(0)
     units = sum(layer.units for layer in blueprint.structure.layers)
     # Every method gets at least the room that bins of 16 would take.
-    bin_width = math.gcd(*recipe.batch_sizes) if recipe.algorithm.needs_firing else 16
+    bin_width = recipe.batch_divisor if recipe.algorithm.needs_firing else 16
     unit_bytes = _COPIES_OF_HISTOGRAM * _HISTOGRAM_BYTES // min(bin_width, 16)
     if step == "fused":
         pack_size = _FUSED_PACK

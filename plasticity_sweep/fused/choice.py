@@ -1,16 +1,14 @@
 """Chooses between the fused step and the torch step, and sets a pack up for the one chosen."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
 
 from plasticity_sweep.contract import Execution, Run, Workload
-from plasticity_sweep.engine.assembly import assemble
+from plasticity_sweep.engine.assembly import assemble, blank_pack
 from plasticity_sweep.engine.backend import Backend
-from plasticity_sweep.engine.pack import Pack
 from plasticity_sweep.engine.parts import Part
 from plasticity_sweep.engine.recipe import Recipe
 from plasticity_sweep.engine.state import TrainState
@@ -81,14 +79,9 @@ def _obstacle(recipe: Recipe, execution: Execution) -> str | None:
 
 def _sample_parts(recipe: Recipe) -> Sequence[Part]:
     """Only estimates rest on these, so a plug-in's fault is left for training to name."""
-    blueprint, batching = recipe.blueprint, recipe.batching
-    pack = Pack(
-        [Run(recipe.algorithm, 0, 1.0, recipe.optimizer)],
-        blueprint.structure,
-        {name: torch.zeros(1, *each.shape) for name, each in blueprint.module.named_parameters()},
-        steps_per_task=batching.steps,
-        batch_divisor=math.gcd(*recipe.batch_sizes),
-    )
+    template = recipe.blueprint.module.get_parameter
+    runs = [Run(recipe.algorithm, 0, 1.0, recipe.optimizer)]
+    pack = blank_pack(recipe, runs, lambda name: torch.zeros(1, *template(name).shape))
     with suppress(Exception):
         return [part for part in recipe.algorithm.parts(pack) if isinstance(part, Part)]
     return []

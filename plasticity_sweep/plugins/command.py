@@ -8,7 +8,7 @@ import torch
 
 from plasticity_sweep import cli
 from plasticity_sweep.contract import Algorithm, Component
-from plasticity_sweep.data import default_data_folder
+from plasticity_sweep.data.folders import chosen_data_folder
 from plasticity_sweep.errors import InputError, suggest
 from plasticity_sweep.plugins.checks import Checks
 from plasticity_sweep.plugins.faults import blamed_on, place_of
@@ -40,7 +40,7 @@ def main(argv: list[str] | None = None) -> int:
     components = load_plugins([*options.plugin, options.file])[-1].components()
     settings = _read_settings(options.settings, components)
     torch.set_num_threads(1)
-    data_folder = options.data or default_data_folder()
+    data_folder = chosen_data_folder(options.data)
     failures = sum(_check(one, settings, data_folder) for one in components)
     print(f"\n{failures} failed." if failures else "\nAll checks passed.")
     return cli.BAD_INPUT if failures else cli.COMPLETE

@@ -1,10 +1,9 @@
 """5+1 CIFAR (Kumar, Marklund and Van Roy, 2023)."""
 
-import math
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from plasticity_sweep.contract import Direction, Metric
+from plasticity_sweep.contract import Direction, Metric, tenth
 from plasticity_sweep.data.dataset import Dataset
 from plasticity_sweep.engine.tasks import Shapes, Task, TaskSize, TaskStream
 from plasticity_sweep.errors import SettingError
@@ -50,7 +49,7 @@ class FivePlusOneCifar(ClassesProblem):
     def final_metric(self, column: str, better: Direction | None = None, **options: Any) -> Metric:
         """Over the last 10% of the hard tasks."""
         hard = range(0, self.tasks, 2)
-        start = hard[-math.ceil(len(hard) / 10)]
+        start = hard[-tenth(len(hard))]
         return replace(super().final_metric(column, better, **options), start=start, every=2)
 
     def metrics(self) -> list[Metric]:

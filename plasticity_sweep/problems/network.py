@@ -33,7 +33,7 @@ from plasticity_sweep.errors import InputError, SettingError
 from plasticity_sweep.fused import choice
 from plasticity_sweep.problems.batched_tasks import BatchedTasks
 from plasticity_sweep.problems.model_settings import ModelSettings
-from plasticity_sweep.problems.own_names import keep_own_names
+from plasticity_sweep.problems.own_names import inherits_setting, keep_own_names
 from plasticity_sweep.registry import find_optimizer
 from plasticity_sweep.settings import Settings, Value, setting
 
@@ -118,8 +118,8 @@ class NetworkProblem(ModelSettings, BatchedTasks):
         """The model must fit the real data's shapes too."""
         self._checked_blueprint(NetworkAlgorithm(), dataset)
 
-    def intervals(self, algorithm: Algorithm, dataset: Dataset | None = None) -> dict[str, float]:
-        return self.adapt(algorithm).intervals(self._full_size(dataset).steps)
+    def intervals(self, algorithm: Algorithm) -> dict[str, float]:
+        return self.adapt(algorithm).intervals(self._full_size(None).steps)
 
     def metrics(self) -> list[Metric]:
         """The headline is the mean over the last 10% of tasks."""
@@ -167,14 +167,9 @@ class NetworkProblem(ModelSettings, BatchedTasks):
         )
 
     def workload(
-        self,
-        algorithm: Algorithm,
-        optimizer: Optimizer | str | None,
-        execution: Execution,
-        dataset: Dataset | None = None,
+        self, algorithm: Algorithm, optimizer: Optimizer | str | None, execution: Execution
     ) -> Workload:
-        recipe = self.recipe(algorithm, optimizer, dataset)
-        return choice.workload(recipe, execution)
+        return choice.workload(self.recipe(algorithm, optimizer), execution)
 
     def trainer(
         self,
@@ -204,8 +199,8 @@ class NetworkProblem(ModelSettings, BatchedTasks):
 
     def _engine_setting(self, key: str) -> Any:
         """A plug-in may use the name, such as `schedule`, for something of its own."""
-        declared, own = NetworkProblem.specs()[key], self.specs().get(key)
-        return getattr(self, key) if own and own.help == declared.help else declared.default
+        declared = NetworkProblem.specs()[key]
+        return getattr(self, key) if inherits_setting(self, key, declared) else declared.default
 
     def _scored_columns(self) -> list[str]:
         return ["loss"] if self.shapes(None).objective == "regression" else ["accuracy", "loss"]
@@ -251,10 +246,9 @@ class NetworkProblem(ModelSettings, BatchedTasks):
 
 def _later_changes(component: Settings, declarer: type[Settings]) -> set[str]:
     """The settings added later that are off the default with which they were declared."""
-    own = component.specs()
     return {
         key
         for key, spec in declarer.specs().items()
-        if spec.added_later and key in own and own[key].help == spec.help
+        if spec.added_later and inherits_setting(component, key, spec)
         if getattr(component, key) != spec.default
     }

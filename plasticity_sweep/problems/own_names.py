@@ -8,7 +8,7 @@ from typing import Any, ClassVar, get_type_hints
 
 from plasticity_sweep.contract import Component
 from plasticity_sweep.errors import SettingError, suggest
-from plasticity_sweep.settings import Spec
+from plasticity_sweep.settings import Settings, Spec
 
 #: The attribute that lists the names which a class holds only because they were put there.
 _COPIED = "_copied_names"
@@ -36,6 +36,12 @@ def keep_own_names(problem: type, gained: Mapping[str, Spec]) -> None:
         elif key in defaults:
             problem.__annotations__[key] = spec.kind | None if spec.optional else spec.kind
             setattr(problem, key, spec.read(key, defaults[key]))
+
+
+def inherits_setting(component: Settings, key: str, declared: Spec) -> bool:
+    """Whether its `key` is the setting so declared, and not something of its own."""
+    own = component.specs().get(key)
+    return own is not None and own.help == declared.help
 
 
 def _defines(base: type, key: str) -> bool:

@@ -77,6 +77,15 @@ class PlannedCell:
         return max(len(self.configs), self.trials or 0)
 
     @property
+    def selection_metric(self) -> Metric:
+        return self.select_by or Metric("mean_loss", "loss", 0, self.tune_tasks)
+
+    @property
+    def score_sign(self) -> int:
+        """Turns that metric into a cost, which selection minimises, and back."""
+        return -1 if self.select_by and self.select_by.better == "higher" else 1
+
+    @property
     def trial_budget(self) -> int | None:
         """The space's `trials`. A search that repeats itself ends with fewer configurations."""
         budget = (self.identity or "").partition("x")[2]

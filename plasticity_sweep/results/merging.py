@@ -17,6 +17,7 @@ from plasticity_sweep.results.files import load_results, refresh, trusted_manife
 from plasticity_sweep.results.frames import Results
 from plasticity_sweep.results.manifest import Manifest, PlannedCell
 from plasticity_sweep.results.schema import to_json
+from plasticity_sweep.results.storage import without_options
 from plasticity_sweep.results.store import MANIFEST, Store
 
 #: What two folders must agree on for a cell that both have, and its name in a space.
@@ -88,9 +89,7 @@ def _manifest(source: Store, target: Store) -> Manifest:
 
 
 def _path(store: Store) -> str:
-    """Without the options of an S3 address."""
-    path = store.location.partition("?")[0] if store.storage.remote else store.location
-    return path.rstrip("/")
+    return without_options(store.location).rstrip("/")
 
 
 def _add(chosen: list[tuple[Store, PlannedCell]], source: Store, cell: PlannedCell) -> None:

@@ -1,9 +1,8 @@
 """Which metrics the summary reports."""
 
-import math
 from collections.abc import Collection
 
-from plasticity_sweep.contract import Metric
+from plasticity_sweep.contract import Metric, tenth
 from plasticity_sweep.results.manifest import PlannedCell
 from plasticity_sweep.results.schema import CURVE_COLUMNS
 
@@ -15,7 +14,7 @@ def summary_metrics(cell: PlannedCell, columns: Collection[str]) -> list[Metric]
     """Those declared, and `final_<column>` for any further column of a final run's curve."""
     declared = [each for each in cell.metrics if not each.optional or each.column in columns]
     further = set(columns) - _USUAL_COLUMNS - {each.column for each in declared}
-    start = cell.tasks - math.ceil(cell.tasks / 10)
+    start = cell.tasks - tenth(cell.tasks)
     # Only a held-out score's direction goes without saying.
     found = (
         Metric(

@@ -71,9 +71,7 @@ def tuning_cost(
     if not runs or sum(run.finished for run in runs) < len(config.tune_runs):
         return None
     score = tuning_score(config, stored, cell.select_by)
-    if score is None:
-        return math.inf
-    return -score if cell.select_by and cell.select_by.better == "higher" else score
+    return math.inf if score is None else cell.score_sign * score
 
 
 def tuning_score(

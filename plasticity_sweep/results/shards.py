@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from plasticity_sweep import __version__, randomness
+from plasticity_sweep.contract import tenth
 from plasticity_sweep.results.records import RunResult, exact_mean, exact_sum, pack_id
 from plasticity_sweep.results.schema import OUTCOME, check_version, digest, stamped, to_json
 
@@ -114,7 +115,7 @@ def _outcome(result: RunResult) -> dict[str, Any]:
     if status in ("completed", "pruned") and not math.isfinite(loss_sum):
         status = "diverged"
     accuracy = result.curve.get("accuracy") if status == "completed" else None
-    last_tenth = -math.ceil(len(loss) / 10)
+    last_tenth = -tenth(len(loss))
     versions = {"plasticity_sweep": __version__, "draws": randomness.VERSION, **result.versions}
     return {
         "run_id": result.run_id,

@@ -230,10 +230,14 @@ class Storage:
         )
 
 
+def without_options(location: str) -> str:
+    """An S3 address may end in options, such as its endpoint."""
+    return location.partition("?")[0] if "://" in location else location
+
+
 def location_under(location: str, name: str) -> str:
-    """An S3 address may end in options, such as its endpoint, which stay at the end."""
-    path, mark, options = location.partition("?") if "://" in location else (location, "", "")
-    return f"{path.rstrip('/')}/{name}{mark}{options}"
+    path = without_options(location)
+    return f"{path.rstrip('/')}/{name}{location.removeprefix(path)}"
 
 
 def _copy(source: Any, target: Any) -> None:

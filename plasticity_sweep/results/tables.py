@@ -156,7 +156,7 @@ class _CellResults:
 
     def selection_row(self) -> Row:
         row: Row = {**self.names, "status": self.selection.status, "on_grid_edge": False}
-        row["metric"] = self.plan.select_by.name if self.plan.select_by else "mean_loss"
+        row["metric"] = self.plan.selection_metric.name
         if winner := self.selection.winner:
             edges = grid_edges(self.plan, winner)
             row |= {

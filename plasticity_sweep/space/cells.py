@@ -13,6 +13,7 @@ from typing import Any, Literal, Self
 
 from plasticity_sweep import randomness
 from plasticity_sweep.contract import (
+    OPTIMIZER_PREFIX,
     Algorithm,
     Component,
     Execution,
@@ -31,7 +32,6 @@ from plasticity_sweep.registry import find_algorithm, find_problem, registered
 from plasticity_sweep.settings import Spec, Value
 from plasticity_sweep.space.hyperparameters import (
     LEARNING_RATE,
-    OPTIMIZER_PREFIX,
     Configuration,
     Range,
     default_rate,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from plasticity_sweep.contract import Run
+from plasticity_sweep.contract import OPTIMIZER_PREFIX, Run
 from plasticity_sweep.plugins.faults import blamed_on
 from plasticity_sweep.plugins.loading import broken_plugins_blamed
 from plasticity_sweep.registry import find_algorithm, find_problem
@@ -15,7 +15,6 @@ from plasticity_sweep.space.entries import Entry
 from plasticity_sweep.space.grids import algorithm_settings, axis_items, read_value
 from plasticity_sweep.space.hyperparameters import (
     LEARNING_RATE,
-    OPTIMIZER_PREFIX,
     Configuration,
     default_rate,
     split_hyperparameters,

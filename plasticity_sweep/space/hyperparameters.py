@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from plasticity_sweep.contract import Algorithm, Optimizer, Problem, Run
+from plasticity_sweep.contract import OPTIMIZER_PREFIX, Algorithm, Optimizer, Problem, Run
 from plasticity_sweep.registry import registered
 from plasticity_sweep.settings import Spec, Value
 
 LEARNING_RATE = Spec(above=0)
-#: Among hyperparameters, an optimizer's `momentum` is `optimizer.momentum`.
-OPTIMIZER_PREFIX = "optimizer."
 
 
 def value_order(value: Value) -> tuple[int, Any]:
@@ -78,11 +76,6 @@ class Configuration:
         """Its share of an id."""
         optimizer = self.optimizer.id_parts() if self.optimizer else []
         return [self.algorithm.identity(), self.lr, *optimizer]
-
-    def shared_values(self) -> dict[str, Value]:
-        """The values on which all runs of a pack must agree."""
-        shared = self.optimizer.shared_values() if self.optimizer else {}
-        return self.algorithm.shared_values() | prefixed(shared)
 
     def run(self, seed: int) -> Run:
         return Run(self.algorithm, seed, self.lr, self.optimizer)

@@ -3,9 +3,9 @@
 import sys
 
 from plasticity_sweep.errors import InputError
-from plasticity_sweep.sweep.display import counted, duration, say
 from plasticity_sweep.sweep.plan import Plan
 from plasticity_sweep.sweep.request import Sweep
+from plasticity_sweep.wording import counted, duration, say
 
 _LONG_SECONDS = 3600
 

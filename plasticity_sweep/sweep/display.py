@@ -19,6 +19,7 @@ from plasticity_sweep.settings import Value
 from plasticity_sweep.space import Cell
 from plasticity_sweep.sweep.plan import CellPlan, Plan
 from plasticity_sweep.sweep.request import Sweep
+from plasticity_sweep.wording import counted, dollars, duration, say
 
 _LOG_WIDTH = 240
 #: The share of a sweep's GPU time from which a saving is shown.
@@ -37,23 +38,6 @@ def console() -> Console:
         highlight=False,
         emoji=False,
     )
-
-
-def say(text: str) -> None:
-    print(text, flush=True)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    if seconds < 90 * 60:
-        return f"{seconds / 60:.0f} min"
-    hours = seconds / 3600
-    return f"{hours:.1f} h" if hours < 72 else f"{hours / 24:,.1f} days"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def swept_values(cell: Cell, hyperparameters: Mapping[str, Value]) -> str:
@@ -154,10 +138,6 @@ def _cost_lines(plan: Plan) -> Iterator[str]:
             share = seconds / expected.gpu_seconds
             cost = f", about {dollars(share * expected.dollars)}" if expected.dollars else ""
             yield f"problems.{problem}.precision=bfloat16 would save {_hours(seconds, 'GPU')}{cost}"
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.0f}" if amount >= 10 else f"${amount:.2f}"
 
 
 def _hours(seconds: float, unit: str) -> str:

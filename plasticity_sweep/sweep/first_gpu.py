@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from plasticity_sweep.errors import InputError
-from plasticity_sweep.sweep.display import say
 from plasticity_sweep.sweep.hardware import Hardware
+from plasticity_sweep.wording import say
 
 
 @dataclass(frozen=True)

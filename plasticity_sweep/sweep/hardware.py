@@ -14,6 +14,7 @@ from plasticity_sweep.contract import Execution, StepChoice
 from plasticity_sweep.errors import InputError
 from plasticity_sweep.gpu_costs import gpu_named
 from plasticity_sweep.sweep.options import Options
+from plasticity_sweep.wording import counted
 
 # What a worker usually takes, most of it for torch itself.
 _WORKER_BYTES = 2**30
@@ -32,7 +33,6 @@ class NodeType:
     gpu_name: str = ""
     #: Of one GPU.
     gpu_bytes: int = 0
-    memory_bytes: int = 0
     dollars_per_hour: float = 0
 
     def slots(self, gpus_per_pack: float) -> int:
@@ -120,9 +120,9 @@ class Hardware:
         )
 
     def __str__(self) -> str:
-        cores = f"{self.slots} core{'s' * (self.slots > 1)}"
+        cores = counted(self.slots, "core")
         name = f" ({self.gpu_name})" if self.gpu_name else ""
-        return f"{self.gpus} GPU{'s' * (self.gpus > 1)}{name} and {cores}" if self.gpus else cores
+        return f"{counted(self.gpus, 'GPU')}{name} and {cores}" if self.gpus else cores
 
 
 def choose_hardware(node_types: Sequence[NodeType], options: Options) -> Hardware:
@@ -161,7 +161,7 @@ def this_machine(options: Options) -> NodeType:
     memory = min([psutil.virtual_memory().total, *_slurm_memory()])
     workers = max(1, memory // _WORKER_BYTES)
     cpus = options.cpus or min(_usable_cpus(), workers)
-    return NodeType("this machine", cpus, gpus, 1, name, size, memory)
+    return NodeType("this machine", cpus, gpus, 1, name, size)
 
 
 def _usable_cpus() -> int:

@@ -2,11 +2,12 @@
 
 from plasticity_sweep import cli
 from plasticity_sweep.results import Results, refresh
-from plasticity_sweep.sweep.display import counted, labels, say, show_results
+from plasticity_sweep.sweep.display import labels, show_results
 from plasticity_sweep.sweep.request import Sweep
 from plasticity_sweep.sweep.sharding import WHOLE
 from plasticity_sweep.sweep.state import SweepState
 from plasticity_sweep.sweep.tracker import Tracker
+from plasticity_sweep.wording import counted, say
 
 _MOST_ERRORS = 3
 

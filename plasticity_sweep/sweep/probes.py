@@ -12,12 +12,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from plasticity_sweep.errors import InputError
 from plasticity_sweep.results import Storage, Store
-from plasticity_sweep.sweep.display import duration, say
 from plasticity_sweep.sweep.environment import restore_home
 from plasticity_sweep.sweep.first_gpu import GpuReport, as_found, inspect_gpu
 from plasticity_sweep.sweep.hardware import Hardware, NodeType
 from plasticity_sweep.sweep.request import Sweep
 from plasticity_sweep.sweep.stopping import Stop
+from plasticity_sweep.wording import duration, say
 
 #: Seconds without a free slot before the wait is first reported.
 PATIENCE = 60.0

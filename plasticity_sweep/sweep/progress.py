@@ -7,9 +7,10 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from plasticity_sweep.sweep.display import console, counted, dollars, duration, say, swept_values
+from plasticity_sweep.sweep.display import console, swept_values
 from plasticity_sweep.sweep.packs import PackSpec, Report
 from plasticity_sweep.sweep.scheduler import Scheduler
+from plasticity_sweep.wording import counted, dollars, duration, say
 
 # Log lines come a tenth of the elapsed time apart, within these limits.
 _SHORTEST_GAP, _LONGEST_GAP = 10, 120

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from plasticity_sweep import cli
 from plasticity_sweep.results import StorageError, Store, refresh
-from plasticity_sweep.sweep.display import duration, say
+from plasticity_sweep.results.storage import without_options
 from plasticity_sweep.sweep.event_files import TENSORBOARD
 from plasticity_sweep.sweep.hardware import Hardware
 from plasticity_sweep.sweep.outcome import show_outcome, write_tables
@@ -18,6 +18,7 @@ from plasticity_sweep.sweep.sharding import WHOLE
 from plasticity_sweep.sweep.state import SweepState
 from plasticity_sweep.sweep.stopping import RESUME_HINT, Stop
 from plasticity_sweep.sweep.worker import PackWorker, process_restored
+from plasticity_sweep.wording import duration, say
 
 _TABLE_SECONDS = 60
 
@@ -31,7 +32,7 @@ def run_packs(state: SweepState, hardware: Hardware, stop: Stop, train: TrainPac
     SIGINT and SIGTERM checkpoint the packs, write the tables and raise `KeyboardInterrupt`.
     """
     if state.sweep.options.tensorboard:
-        say(f"Live curves: tensorboard --logdir {state.sweep.out.partition('?')[0]}/{TENSORBOARD}")
+        say(f"Live curves: tensorboard --logdir {without_options(state.sweep.out)}/{TENSORBOARD}")
     # Since the plan was made, another part may have claimed a cell's final runs.
     state.update(tracker for tracker in state.chosen if tracker.share is not WHOLE)
     meter = Meter(Scheduler(state, hardware, say))

@@ -8,7 +8,7 @@ from filelock import FileLock
 from plasticity_sweep.data import cache_folder
 from plasticity_sweep.data.cache import MANIFEST, open_if_sound
 from plasticity_sweep.errors import InputError
-from plasticity_sweep.results.storage import Storage, location_under
+from plasticity_sweep.results.storage import Storage, location_under, without_options
 
 #: The part of a results folder that only cluster launches use.
 CLUSTER_FOLDER = "cluster"
@@ -41,7 +41,7 @@ def local_folder(location: str | Path) -> Path:
     """A folder on this node with the prepared set at `location`. S3 is read once per node."""
     if not str(location).startswith("s3://"):
         return Path(location)
-    folder = cache_folder() / "staged" / str(location).partition("?")[0].rpartition("/")[2]
+    folder = cache_folder() / "staged" / without_options(str(location)).rpartition("/")[2]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not open_if_sound(folder):

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from plasticity_sweep.contract import Execution, HasModels, Problem, Run
-from plasticity_sweep.data import Dataset, default_data_folder, prepare
+from plasticity_sweep.data import Dataset, prepare
+from plasticity_sweep.data.folders import chosen_data_folder
 from plasticity_sweep.errors import InputError, SettingError
 from plasticity_sweep.plugins.loading import load_plugins
 from plasticity_sweep.results.schema import curves_schema
@@ -63,7 +64,7 @@ def train(
     """
     load_plugins(plugins)
     cell, runs = read_config(problem, algorithm, config, other_keys=TRIAL_KEYS)
-    dataset = dataset_of(cell, data_folder(data))
+    dataset = dataset_of(cell, chosen_data_folder(data))
     execution = execution_of(cell, runs, config or {}, _checked(device))
     loop = TrainingLoop(cell, runs, dataset, execution)
     while not loop.curves.ended:
@@ -90,10 +91,6 @@ def _checked(device: object) -> str:
     if str(device) not in known:
         raise InputError(f"device: there is no '{device}' here. Choose from: {', '.join(known)}.")
     return str(device)
-
-
-def data_folder(given: str | PathLike[str] | None) -> Path:
-    return Path(given or default_data_folder()).expanduser().resolve()
 
 
 def dataset_of(cell: Cell, folder: Path) -> Dataset | None:

@@ -13,6 +13,7 @@ import ray
 from ray import tune
 
 from plasticity_sweep.contract import Component, StateMismatch
+from plasticity_sweep.data.folders import chosen_data_folder
 from plasticity_sweep.errors import InputError
 from plasticity_sweep.plugins.loading import Plugin, all_components, load_plugins
 from plasticity_sweep.registry import register_received, registered
@@ -27,7 +28,6 @@ from plasticity_sweep.sweep.packs import LAUNCH_KEY, Report
 from plasticity_sweep.sweep.probes import unshared
 from plasticity_sweep.sweep.train import (
     TRIAL_KEYS,
-    data_folder,
     dataset_of,
     execution_of,
     read_key,
@@ -52,7 +52,7 @@ def trainable(
     """
     named = load_plugins(plugins)
     cell, _ = read_config(problem, algorithm, check, TRIAL_KEYS)
-    return pair_class(cell, data_folder(data), named)
+    return pair_class(cell, chosen_data_folder(data), named)
 
 
 def register_trainables(
@@ -65,7 +65,7 @@ def register_trainables(
 
     `resources`, such as `{"cpu": 1, "gpu": 0.5}`, are what each of their trials asks for.
     """
-    named, folder, names = load_plugins(plugins), data_folder(data), []
+    named, folder, names = load_plugins(plugins), chosen_data_folder(data), []
     for problem in registered("problem"):
         for algorithm in registered("algorithm"):
             with suppress(InputError):

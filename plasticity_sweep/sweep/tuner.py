@@ -14,13 +14,13 @@ from ray.tune.experiment import Trial
 from ray.tune.search import SearchAlgorithm
 from rich.text import Text
 
-from plasticity_sweep.sweep.display import say
 from plasticity_sweep.sweep.environment import environment
 from plasticity_sweep.sweep.packs import LAUNCH_KEY, PackSpec, Report
 from plasticity_sweep.sweep.progress import Meter
 from plasticity_sweep.sweep.ray_private import TrialWithCause
 from plasticity_sweep.sweep.stopping import Stop
 from plasticity_sweep.sweep.trainable import pair_class, pair_name
+from plasticity_sweep.wording import say
 
 _TUNE_SETTINGS = {
     # The shards are the record, so Tune need keep none.

@@ -192,4 +192,3 @@ def test_held_out_scores_are_among_the_metrics_of_any_problem():
         held_out=True,
         optional=True,
     )
-    assert [name for name in metrics if metrics[name].allows_pruning] == ["mean_loss"]

@@ -170,8 +170,8 @@ def test_all_of_these_survive_being_stored_and_sent(load):
         load(space.to_yaml()) == Space.from_json(json.loads(json.dumps(space.to_json()))) == space
     )
     for cell in space.cells:
-        chosen = [cell.extremes()[0], cell.extremes()[-1]]
-        runs = [each.run(0) for each in chosen if each.shared_values() == chosen[0].shared_values()]
+        ends = [cell.extremes()[0].run(0), cell.extremes()[-1].run(0)]
+        runs = [run for run in ends if run.shared_values() == ends[0].shared_values()]
         config = json.loads(json.dumps(write_config(cell, runs)))
         assert read_config(cell.problem.name, cell.algorithm, config)[1] == runs
 

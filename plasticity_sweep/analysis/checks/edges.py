@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plasticity_sweep.analysis import names
-from plasticity_sweep.analysis.cells import OPTIMIZER_PREFIX, CellResult
+from plasticity_sweep.analysis.cells import CellResult
 from plasticity_sweep.analysis.checks.findings import Check, Finding
 from plasticity_sweep.analysis.groups import Group
 from plasticity_sweep.analysis.sweep import SweepResults
+from plasticity_sweep.contract import OPTIMIZER_PREFIX
 
 
 def grid_edges(sweep: SweepResults) -> Check:

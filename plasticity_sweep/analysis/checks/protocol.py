@@ -11,6 +11,7 @@ from plasticity_sweep.analysis.checks.findings import Check, Finding
 from plasticity_sweep.analysis.groups import Group
 from plasticity_sweep.analysis.sweep import SweepResults
 from plasticity_sweep.analysis.tuning import Tuning
+from plasticity_sweep.wording import counted
 
 
 def run_outcomes(sweep: SweepResults) -> Check:
@@ -86,9 +87,9 @@ def _outcomes(group: Group, cell: CellResult) -> Finding:
         for stage, runs in (("tuning", cell.tune_runs), ("final", cell.final_runs)):
             counts[f"{stage}_{status}"] = count = sum(run.status == status for run in runs)
             if count and status != "pruned":
-                parts.append(f"{names.counted(count, f'{stage} run')} {status}")
+                parts.append(f"{counted(count, f'{stage} run')} {status}")
     if cell.missing_runs:
-        parts.append(f"{cell.missing_runs:,} of {names.counted(cell.planned_runs, 'run')} missing")
+        parts.append(f"{cell.missing_runs:,} of {counted(cell.planned_runs, 'run')} missing")
     if cell.status == "diverged" and cell.winner is None and not counts["tuning_diverged"]:
         parts.append(f"No tuning run has a value of {cell.selection_label.lower()} to select by")
     if not parts:
@@ -123,7 +124,7 @@ def _budgets(group: Group) -> Finding:
             labels[cell.configurations, len(cell.tune_seeds), cell.tune_tasks].append(cell.label)
     sentences = [
         f"{', '.join(sharing)}: {configurations:,} configurations × "
-        f"{names.counted(seeds, 'seed')} × {names.counted(tasks, 'task')}."
+        f"{counted(seeds, 'seed')} × {counted(tasks, 'task')}."
         for (configurations, seeds, tasks), sharing in sorted(labels.items())
     ]
     return Finding(group, None, "flagged" if len(labels) > 1 else "clear", " ".join(sentences))

@@ -13,6 +13,7 @@ from plasticity_sweep.analysis.statistics import (
     seeds_needed,
 )
 from plasticity_sweep.analysis.sweep import SweepResults
+from plasticity_sweep.wording import counted
 
 
 def enough_seeds(sweep: SweepResults) -> Check:
@@ -51,7 +52,7 @@ def _finding(group: Group) -> Finding:
 
     counts = unsettled.values()
     enough = None if None in counts else max([LEAST_SEEDS, *filter(None, counts)])
-    message = f"{names.counted(seeds, 'seed')} cannot rank these algorithms. "
+    message = f"{counted(seeds, 'seed')} cannot rank these algorithms. "
     if seeds == 1:
         message += f"A test needs at least {LEAST_SEEDS}, and one gives no spread to plan by."
     else:

@@ -17,7 +17,8 @@ from plasticity_sweep.analysis.statistics import (
     unpaired_difference,
 )
 from plasticity_sweep.analysis.sweep import SweepResults
-from plasticity_sweep.analysis.tuning import Tuning, score_sign
+from plasticity_sweep.analysis.tuning import Tuning
+from plasticity_sweep.wording import counted
 
 #: A winner that holds in fewer resamples is flagged.
 STABLE_SHARE = 0.8
@@ -65,7 +66,7 @@ def _gap(cell: CellResult, tuning: Tuning) -> Difference | None:
         return None
     if not np.isfinite(tuning.final_costs).all():
         return None
-    sign = score_sign(cell)
+    sign = cell.score_sign
     tuned = tuning.cost.values[tuning.winner]
     return unpaired_difference(sign * np.array(tuning.final_costs), sign * tuned)
 
@@ -77,7 +78,7 @@ def _gap_finding(
         if tuning.winner is not None and cell.status == "diverged":
             return Finding(group, cell, "flagged", "The winner diverged on a final seed.")
         return Finding(group, cell, "unknown", f"The cell is {cell.state}.")
-    sign = score_sign(cell)
+    sign = cell.score_sign
     tuned = sign * float(tuning.cost.means()[tuning.winner])
     final = sign * float(np.mean(tuning.final_costs))
     message = (
@@ -115,7 +116,7 @@ def _stability(group: Group, cell: CellResult, tuning: Tuning) -> Finding:
         share = f"{least:.0%} to {most:.0%} (rivals were pruned)"
     message = f"{cell.describe(cell.hyperparameters)} holds in {share} of resamples."
     if tied := int((losses[known] == losses[tuning.winner]).all(axis=1).sum()) - 1:
-        message += f" It ties exactly with {names.counted(tied, 'rival')}."
+        message += f" It ties exactly with {counted(tied, 'rival')}."
     return Finding(
         group,
         cell,

@@ -31,7 +31,6 @@ class Machine:
     gpus: int
     gpu_name: str
     gpu_bytes: int = 0
-    memory_bytes: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,7 +113,6 @@ class NodeGroup:
             gpu.get("Count", 0),
             gpu.get("Name", ""),
             gpu.get("MemoryInfo", {}).get("SizeInMiB", 0) * 2**20,
-            found["MemoryInfo"]["SizeInMiB"] * 2**20,
         )
 
     def hardware(self, machine: Machine) -> NodeType:
@@ -125,7 +123,6 @@ class NodeGroup:
             self.resources.get("GPU", machine.gpus),
             gpu_name=machine.gpu_name,
             gpu_bytes=machine.gpu_bytes,
-            memory_bytes=machine.memory_bytes,
         )
 
     def _guessed_machine(self) -> Machine:

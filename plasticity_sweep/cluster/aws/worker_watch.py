@@ -10,7 +10,7 @@ from typing import Any
 
 from plasticity_sweep.cluster.aws.worker_events import EventReader, WorkerEvent
 from plasticity_sweep.cluster.errors import ClusterError
-from plasticity_sweep.sweep.display import duration, say
+from plasticity_sweep.wording import duration, say
 
 MOST_FAILED_SETUPS = 3
 #: A cluster that trains is idle only for moments, between two packs.
