@@ -7,8 +7,6 @@ from plasticity_sweep.errors import InputError, suggest
 from plasticity_sweep.settings import canonical_name
 from plasticity_sweep.shipped import shipped_files
 
-_SUFFIXES = (".yaml", ".yml")
-
 
 def absolute_path(text: str, folder: Path) -> Path:
     # Unlike Path.expanduser, this leaves an unknown `~user` alone and does not raise.
@@ -22,7 +20,7 @@ def find_space(name_or_file: str, folder: Path) -> Path:
     shipped = shipped_files("search_spaces")
     if canonical_name(name_or_file) in shipped:
         return shipped[canonical_name(name_or_file)]
-    paths = [absolute_path(name_or_file + suffix, folder) for suffix in ("", *_SUFFIXES)]
+    paths = [absolute_path(name_or_file + suffix, folder) for suffix in ("", ".yaml", ".yml")]
     for path in paths:
         # Unlike Path.is_file, this does not raise on a name that is too long.
         if os.path.isfile(path):  # noqa: PTH113
@@ -38,5 +36,4 @@ def space_name(name_or_file: str) -> str:
     try:
         return find_space(name_or_file, Path.cwd()).stem
     except InputError:
-        path = Path(name_or_file)
-        return path.stem if path.suffix in _SUFFIXES else path.name
+        return Path(name_or_file).stem

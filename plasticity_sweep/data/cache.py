@@ -23,7 +23,7 @@ from plasticity_sweep.data.sources import Source, reading
 from plasticity_sweep.errors import InputError
 
 #: Raised whenever a reader would store anything else for the same files.
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "dataset.json"
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from plasticity_sweep.dropin.activities import Gated, Peaked, Pooled, rows_of
-from plasticity_sweep.dropin.flow.modules import widths
+from plasticity_sweep.dropin.flow.modules import is_dense, widths
 from plasticity_sweep.dropin.flow.sites import Site
 from plasticity_sweep.dropin.hooks import Hook
 from plasticity_sweep.engine.parts import Activity
@@ -40,6 +40,7 @@ class Observer:
         self.layer, self.tapped, *partner = self.modules
         self.units = widths(self.layer)[0]
         self.positional_axes = len(getattr(self.layer, "kernel_size", ()))
+        self.feeds_dense = any(is_dense(model.get_submodule(name)) for name in site.readers)
         meaning = site.function.meaning
         self.meaning = replace(meaning, signed=True) if partner else meaning
         unknown = () if meaning.fires else ("fired", "positives")
@@ -150,9 +151,9 @@ class Observer:
         if site.axis is not None:
             axis = site.axis % len(shape)
         elif self.positional_axes:
-            # A matrix may be a flattened batch, unless a convolution or a pool sees it.
-            unflattened = len(shape) > 2 or hasattr(self.tapped, "kernel_size")
-            lone_example = unflattened and len(shape) == self.positional_axes + 1
+            # On its way to a dense layer, a matrix is a flattened batch.
+            flattened = len(shape) == 2 and self.feeds_dense
+            lone_example = len(shape) == self.positional_axes + 1 and not flattened
             return (0, 1) if lone_example else (1, shape[0])
         else:
             axis = len(shape) - 1

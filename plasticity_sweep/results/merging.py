@@ -23,7 +23,6 @@ from plasticity_sweep.results.store import MANIFEST, Store
 #: What two folders must agree on for a cell that both have, and its name in a space.
 _PROTOCOL = {
     "grid": "grid",
-    "trial_budget": "trials",
     "tune_seeds": "tuning seeds",
     "final_seeds": "final seeds",
     "tune_tasks": "tuning tasks",
@@ -104,10 +103,14 @@ def _add(chosen: list[tuple[Store, PlannedCell]], source: Store, cell: PlannedCe
                 "Launch one space on both, which trains only what is missing, or leave the cell "
                 "out of one."
             )
-        if (cell.skipped is None, len(cell.configs)) > (known.skipped is None, len(known.configs)):
+        if _progress(cell) > _progress(known):
             chosen[index] = source, cell
         return
     chosen.append((source, cell))
+
+
+def _progress(cell: PlannedCell) -> tuple[bool, int, bool]:
+    return cell.skipped is None, len(cell.configs), len(cell.configs) == cell.configurations
 
 
 def _same_entry(one: PlannedCell, other: PlannedCell) -> bool:
@@ -128,6 +131,9 @@ def _difference(one: PlannedCell, other: PlannedCell) -> str | None:
     for key, name in _PROTOCOL.items():
         if (values := [getattr(one, key), getattr(other, key)])[0] != values[1]:
             return f"{name} {' against '.join(map(to_json, values))}"
+    # Release 0.1 recorded no budget, but only the trials that a search ended with.
+    if one.trials != other.trials and one.trial_budget != other.trial_budget:
+        return f"trials {to_json(one.trial_budget)} against {to_json(other.trial_budget)}"
     if one.skipped or other.skipped:
         return None  # Without its data, a cell has no ids to compare.
     if one.cell_id != other.cell_id:

@@ -35,12 +35,14 @@ def _first_steps(cell: Cell, dataset: Dataset | None) -> None:
     network = problem.trainer(runs, cell.optimizer, dataset, Execution(step="torch"))
     with torch.no_grad():
         task = network.start_task()
-        metric = cell.selection_metric
-        if metric.optional and metric.held_out and task.tasks[0].held_out is None:
-            reason = f"{problem.name} has no `{metric.column}`. Give its tasks `held_out` examples."
-            raise SettingError("select_by", reason)
         network.train_steps(0, min(2, task.batching.steps))
         for part in network.state.parts:
             for interval in part.intervals:
                 part.on_schedule(interval)
         network.add_reports({})
+    metric = cell.selection_metric
+    if metric.optional and metric.held_out:
+        scored = range(cell.tasks("tune"))[metric.tasks][0]
+        if problem.stream(_SEEDS[0], dataset)(scored).held_out is None:
+            reason = f"task {scored} has no `{metric.column}`. Give it `held_out` examples."
+            raise SettingError("select_by", reason)

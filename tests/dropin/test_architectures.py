@@ -103,11 +103,12 @@ def test_resetting_silent_units_leaves_the_output_unchanged(name):
 
 
 @pytest.mark.parametrize("between", [nn.Identity(), nn.Dropout(0)])
-def test_an_example_without_a_batch_axis_is_a_batch_of_one(between):
+@pytest.mark.parametrize("norm", [nn.Identity(), nn.RMSNorm((8, 16), elementwise_affine=False)])
+def test_an_example_without_a_batch_axis_is_a_batch_of_one(norm, between):
     ends = []
     for shape in ((1, 4, 16), (4, 16)):
         torch.manual_seed(0)
-        model = nn.Sequential(nn.Conv1d(4, 8, 1), nn.ReLU(), between, nn.Conv1d(8, 2, 1))
+        model = nn.Sequential(nn.Conv1d(4, 8, 1), norm, nn.ReLU(), between, nn.Conv1d(8, 2, 1))
         with torch.no_grad():
             model[0].bias.fill_(5)[3] = -100
         optimizer = torch.optim.SGD(model.parameters(), lr=0.001)

@@ -110,3 +110,9 @@ def test_selecting_by_a_score_that_no_task_holds_out_is_refused_before_training(
     space |= {"algorithms": {"l2": {"strength": [0.1, 1]}}, "seeds": {"tune": 1, "final": 1}}
     with pytest.raises(InputError, match="select_by: .*no `test_loss`.*`held_out`"):
         run_sweep(space, out=folder / "out", in_process=True, step="torch")
+
+    late = "held_out=(inputs, targets[:, None].astype(np.float32)) if index else None"
+    trained = "Task(inputs, targets[:, None].astype(np.float32)"
+    edit(folder / "teachers.py", trained, f"{trained}, {late}")
+    assert run_sweep(space, out=folder / "out", in_process=True, step="torch") == 0
+    assert load_results(folder / "out").cells["status"].tolist() == ["complete"]

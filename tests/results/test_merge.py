@@ -60,13 +60,19 @@ def test_a_cell_that_one_folder_had_no_data_for_comes_from_the_other(tmp_path):
     assert load_results(tmp_path / "c").cells["status"].tolist() == ["complete"]
 
 
-@pytest.mark.parametrize(("budget", "status"), [(16, 0), (20, 2)])
-def test_a_search_that_repeated_itself_is_compared_by_its_budget(tmp_path, capsys, budget, status):
-    started(tmp_path / "ended", cell(identity="0fx16", trials=3))
-    begun = cell(identity=f"0fx{budget}", trials=budget, configs=cell().configs[:2])
-    started(tmp_path / "begun", begun)
-    assert merged(tmp_path / "ended", tmp_path / "begun", out=tmp_path / "c") == status
-    assert ("trials 16 against 20" in capsys.readouterr().err) == bool(status)
+@pytest.mark.parametrize(
+    ("identity", "trials", "status"), [("0fx16", 16, 0), (None, 3, 0), ("0fx20", 20, 2)]
+)
+def test_a_search_that_repeated_itself_is_compared_by_its_budget(
+    tmp_path, capsys, identity, trials, status
+):
+    started(tmp_path / "other", cell(identity=identity, trials=trials))
+    ended = launched(tmp_path / "ended", cell(identity="0fx16", trials=3))
+    assert merged(tmp_path / "other", ended, out=tmp_path / "c") == status
+    if status:
+        assert "trials 20 against 16" in capsys.readouterr().err
+    else:
+        assert load_results(tmp_path / "c").complete
 
 
 def edited(planned):
