@@ -26,19 +26,20 @@ class _Pace:
     def __init__(self, slots: int, seconds_left: float) -> None:
         most = _PRIOR_SECONDS * slots
         self._slots, self._prior = slots, min(most, seconds_left * _PRIOR_SHARE) or most
-        self._since: float | None = None
-        self._done = 0.0
+        self._reports = 0
+        self._since = self._watched = self._done = 0.0
 
     def record(self, estimated_seconds: float) -> None:
-        if self._since is None:
-            # What came before is start-up and compilation, which says nothing of the pace.
+        self._reports += 1
+        if self._reports <= self._slots:
+            # A slot's first report includes start-up and compilation, which would skew the pace.
             self._since = time.monotonic()
         else:
+            self._watched = time.monotonic() - self._since
             self._done += estimated_seconds
 
     def seconds_for(self, estimated_seconds: float) -> float:
-        watched = time.monotonic() - self._since if self._since else 0
-        pace = (watched + self._prior / self._slots) / (self._done + self._prior)
+        pace = (self._watched + self._prior / self._slots) / (self._done + self._prior)
         return max(estimated_seconds, 0) * pace
 
 
@@ -50,7 +51,6 @@ class Meter:
         self.started = time.monotonic()
         #: Each pack in training, with the task that it has reached.
         self.training: dict[PackSpec, int] = {}
-        self._first_report: float | None = None
         self._paces = {
             on_gpus: _Pace(scheduler.slots(on_gpus), scheduler.seconds_left(on_gpus))
             for on_gpus in (False, True)
@@ -61,28 +61,36 @@ class Meter:
         """Count the report, show its notices, and pass it on to the scheduler."""
         for notice in report.notices:
             say(f"{pack.name} {notice}")
-        now = time.monotonic()
-        if self._first_report is None:
-            self._first_report = now
-        else:
-            self._recent.append((now, report.steps))
         work = self.scheduler.seconds_of(pack, report.run_tasks)
         self._paces[bool(pack.placement.gpus)].record(work)
         self.training[pack] = report.task
         if report.state != "training":
             del self.training[pack]
+        self._count_steps(report.steps)
         self.scheduler.report(pack, report)
 
     @property
     def runs_done(self) -> int:
         return self.scheduler.runs - self.scheduler.runs_left
 
+    @property
+    def _fewest_reports(self) -> int:
+        """For a rate: one to start the clock, and one for each pack, however long a task takes."""
+        return 1 + max(len(self.training), 1)
+
+    def _count_steps(self, steps: int) -> None:
+        now, recent = time.monotonic(), self._recent
+        recent.append((now, steps))
+        while len(recent) > self._fewest_reports and recent[0][0] < now - _RATE_WINDOW:
+            recent.popleft()
+
     def steps_per_second(self) -> float:
-        now = time.monotonic()
-        while self._recent and self._recent[0][0] < now - _RATE_WINDOW:
-            self._recent.popleft()
-        span = min(_RATE_WINDOW, now - (self._first_report or now))
-        return sum(steps for _, steps in self._recent) / max(span, 1)
+        """Zero until the packs have reported twice. It falls when reports stop coming."""
+        if len(self._recent) < self._fewest_reports:
+            return 0
+        (first, _), *timed = self._recent
+        last = timed[-1][0]
+        return sum(steps for _, steps in timed) / max(last - first, time.monotonic() - last, 1)
 
     def seconds_left(self) -> float:
         scheduler = self.scheduler
@@ -96,9 +104,10 @@ class Meter:
         failed = f", {scheduler.runs_failed:,} failed" if scheduler.runs_failed else ""
         left, planned = self.seconds_left(), scheduler.plan.forecast
         cost = f" ({dollars(planned.dollars * left / planned.seconds)})" if planned.dollars else ""
+        speed = f", {rate:,.0f} steps/s" if (rate := self.steps_per_second()) else ""
         return (
-            f"{self.runs_done:,}/{counted(scheduler.runs, 'run')} done{failed}, "
-            f"{self.steps_per_second():,.0f} steps/s, about {duration(left)} left{cost}"
+            f"{self.runs_done:,}/{counted(scheduler.runs, 'run')} done{failed}{speed}, "
+            f"about {duration(left)} left{cost}"
         )
 
 
