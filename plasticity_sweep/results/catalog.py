@@ -6,6 +6,7 @@ import os
 import tempfile
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -71,6 +72,7 @@ class Catalog:
         #: The shards that the stored index lists; None until it has been read.
         self.indexed: set[str] | None = None
         self._scores: dict[tuple[str, Metric], dict[str, float | None]] = {}
+        self._hyperparameters: dict[str, dict[str, list[dict[str, Any]]]] = {}
         self._downloads = _Downloads() if storage.remote else None
 
     def listing(self) -> set[str]:
@@ -117,6 +119,13 @@ class Catalog:
             curves = shards.decode_curves(self.content(run.shard))
             self._scores[key] = {each: score_curve(metric, curves[each]) for each in curves}
         return self._scores[key][run.run_id]
+
+    def hyperparameters(self, algorithm: str) -> list[dict[str, Any]]:
+        """Those of each stored run of the algorithm. The first call reads every shard."""
+        known = self._hyperparameters
+        new = sorted(self.shards.keys() - known.keys())
+        known.update(zip(new, self.map(self._read_hyperparameters, new), strict=True))
+        return [values for name in sorted(known) for values in known[name].get(algorithm, ())]
 
     def content(self, name: str) -> bytes:
         if name in self.unsaved:
@@ -198,6 +207,13 @@ class Catalog:
         except DamagedShard:
             return None
         return [StoredRun(**row, shard=name, scorer=self.score) for row in rows], columns
+
+    def _read_hyperparameters(self, name: str) -> dict[str, list[dict[str, Any]]]:
+        by_algorithm = defaultdict(list)
+        with suppress(DamagedShard):
+            for ran in filter(None, shards.decode_descriptions(self.content(name)).values()):
+                by_algorithm[ran["algorithm"]].append(ran["hyperparameters"])
+        return by_algorithm
 
     def _note_damage(self, name: str) -> None:
         if name not in self.damaged:

@@ -5,8 +5,8 @@ batches of a fixed size, so an interrupted search goes on exactly as an unbroken
 """
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from plasticity_sweep.space import Cell, Configuration
 
@@ -19,11 +19,20 @@ BATCH = 8
 
 #: What the search lowers: `inf` if a tuning seed diverged, and None while one is missing.
 Cost = Callable[[Configuration], float | None]
+Values = Mapping[str, Any]
+
+# Optuna's arithmetic differs between processors by a few parts in 1e15.
+_ROUNDING_ERROR = 1e-10
 
 
 class Search:
-    def __init__(self, cell: Cell) -> None:
-        self._cell = cell
+    def __init__(
+        self,
+        cell: Cell,
+        is_stored: Callable[[Configuration], bool] = lambda _: False,
+        stored_values: Callable[[], Iterable[Values]] = tuple,
+    ) -> None:
+        self._cell, self._is_stored, self._stored_values = cell, is_stored, stored_values
         self._tried = list(cell.configurations)
         self._batch: list[tuple[Trial, Configuration]] = []
         if cell.ranges:
@@ -57,8 +66,26 @@ class Search:
         # A whole batch is asked for even at the end, so that raising `trials` only adds to it.
         cell, distributions = self._cell, _distributions(self._cell)
         trials = [self._study.ask(distributions) for _ in range(BATCH)]
-        self._batch = [(trial, cell.configure(trial.params)) for trial in trials]
+        self._batch = [(trial, self._as_stored(trial.params)) for trial in trials]
         self._tried += [each for _, each in self._batch[: cell.trials - len(self._tried)]]
+
+    def _as_stored(self, proposal: Values) -> Configuration:
+        """With the last bits that it was trained with, which may be another processor's."""
+        cell = self._cell
+        if self._is_stored(proposed := cell.configure(proposal)):
+            return proposed
+        variants = (
+            cell.configure({**proposal, **{key: values[key] for key in cell.ranges}})
+            for values in self._stored_values()
+            if all(_nearly_equal(values.get(key), proposal[key]) for key in cell.ranges)
+        )
+        return next(filter(self._is_stored, variants), proposed)
+
+
+def _nearly_equal(stored: object, proposed: float) -> bool:
+    return isinstance(stored, int | float) and math.isclose(
+        stored, proposed, rel_tol=_ROUNDING_ERROR
+    )
 
 
 def _new_study() -> "Study":

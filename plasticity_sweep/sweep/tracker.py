@@ -29,8 +29,10 @@ class Tracker:
         self._wants_weights = sweep.options.save_weights and has_models
         self._fingerprint = self.data.fingerprint if self.data else None
         self._description = describe(sweep, cell)
-        self._search = Search(cell)
         self._planned_configs: dict[Configuration, PlannedConfig] = {}
+        self._stored = stored
+        stored_values = partial(store.catalog.hyperparameters, cell.algorithm)
+        self._search = Search(cell, lambda each: bool(self.stored_tuning_runs(each)), stored_values)
         self._has_starts = ignores_its_length(cell.problem)
         self._looked_up: set[str] = set()
         self.update(stored)
@@ -65,7 +67,7 @@ class Tracker:
         return any(map(self._is_finished, self._missing))
 
     def stored_tuning_runs(self, configuration: Configuration) -> list[StoredRun]:
-        run_ids = self.configs[configuration].tune_runs
+        run_ids = self._plan(configuration).tune_runs
         return [self._stored[run_id] for run_id in run_ids if run_id in self._stored]
 
     def _read(self, stored: Stored) -> None:

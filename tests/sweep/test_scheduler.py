@@ -187,6 +187,34 @@ def test_an_interrupted_search_tries_what_an_unbroken_one_does(tmp_path):
     assert_identical(tmp_path / "unbroken", tmp_path / "killed")
 
 
+@pytest.mark.parametrize("turns", [42, None])
+def test_a_search_goes_on_where_another_processor_proposed_other_last_bits(
+    tmp_path, monkeypatch, turns
+):
+    algorithms = {"knob": {"level": {"low": 0, "high": 8}}}
+    space = write_space(tmp_path, algorithms=algorithms, trials=18, seeds={"tune": 2, "final": 2})
+    sweep = sweep_of(space, tmp_path / "out")
+    drive(sweep, turns=turns)
+    before = set(Store(sweep.out).stored_runs())
+    (tmp_path / "out" / "store" / "manifest.json").unlink()
+
+    propose = optuna.samplers.TPESampler.sample_independent
+    relative = optuna.samplers.TPESampler.sample_relative
+    monkeypatch.setattr(
+        optuna.samplers.TPESampler, "sample_independent", lambda *a: propose(*a) * (1 + 2e-15)
+    )
+    monkeypatch.setattr(
+        optuna.samplers.TPESampler,
+        "sample_relative",
+        lambda *a: {key: value * (1 + 2e-15) for key, value in relative(*a).items()},
+    )
+    results = finish(sweep)
+
+    assert len(before) > 8
+    assert before <= set(results.runs["run_id"])
+    assert len(Store(sweep.out).stored_runs()) == len(results.runs) == 18 * 2 + 2
+
+
 def test_a_network_on_real_digits_resumes_bit_for_bit(tmp_path):
     problem = {"data": "mnist_sample", "examples": 32, "tasks": 3, "width": 9}
     space = tmp_path / "digits.yaml"
