@@ -36,4 +36,6 @@ def space_name(name_or_file: str) -> str:
     try:
         return find_space(name_or_file, Path.cwd()).stem
     except InputError:
-        return Path(name_or_file).stem
+        path = Path(name_or_file)
+        # `lr0.1` stood for `lr0.1.yaml`.
+        return path.stem if path.suffix[1:].isalpha() else path.name

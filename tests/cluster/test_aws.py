@@ -113,7 +113,8 @@ def test_down_finds_the_sweep_of_a_space_as_the_launch_took_it(laptop, monkeypat
     for name in ("lr0.1.yaml", "quick.yml", "my.space"):
         (laptop / name).write_text("problems: [noisy_gate]\nalgorithms: [glm_tron]")
     mine, _ = rented(laptop, space=load_space(typed).name)
-    (laptop / "my.space").unlink()
+    for name in ("lr0.1.yaml", "my.space"):
+        (laptop / name).unlink()
     assert cli.main(["down", "--cluster", "aws", "--space", typed]) == 0
     assert not mine.instances.billed()
 
