@@ -26,13 +26,13 @@ class _Pace:
     def __init__(self, slots: int, seconds_left: float) -> None:
         most = _PRIOR_SECONDS * slots
         self._slots, self._prior = slots, min(most, seconds_left * _PRIOR_SHARE) or most
-        self._reports = 0
+        self._started: set[PackSpec] = set()
         self._since = self._watched = self._done = 0.0
 
-    def record(self, estimated_seconds: float) -> None:
-        self._reports += 1
-        if self._reports <= self._slots:
-            # A slot's first report includes start-up and compilation, which would skew the pace.
+    def record(self, pack: PackSpec, estimated_seconds: float) -> None:
+        if not self._done and pack not in self._started and len(self._started) < self._slots:
+            # The first packs' first reports include start-up, which would skew the pace.
+            self._started.add(pack)
             self._since = time.monotonic()
         else:
             self._watched = time.monotonic() - self._since
@@ -62,7 +62,7 @@ class Meter:
         for notice in report.notices:
             say(f"{pack.name} {notice}")
         work = self.scheduler.seconds_of(pack, report.run_tasks)
-        self._paces[bool(pack.placement.gpus)].record(work)
+        self._paces[bool(pack.placement.gpus)].record(pack, work)
         self.training[pack] = report.task
         if report.state != "training":
             del self.training[pack]
@@ -81,7 +81,7 @@ class Meter:
     def _count_steps(self, steps: int) -> None:
         now, recent = time.monotonic(), self._recent
         recent.append((now, steps))
-        while len(recent) > self._fewest_reports and recent[0][0] < now - _RATE_WINDOW:
+        while len(recent) > self._fewest_reports and recent[1][0] < now - _RATE_WINDOW:
             recent.popleft()
 
     def steps_per_second(self) -> float:

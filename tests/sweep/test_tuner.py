@@ -96,11 +96,11 @@ def test_time_left_follows_the_pace_that_is_seen(sweep, monkeypatch):
     assert meter.seconds_left() == pytest.approx(10 * run_tasks_left, rel=0.15)
 
 
-@pytest.mark.parametrize("lag", [0.5, 60])
-def test_tasks_that_take_minutes_give_a_steady_rate_and_time_left(sweep, monkeypatch, lag):
+@pytest.mark.parametrize(("lag", "slots"), [(0.5, 2), (60, 2), (0.5, 64)])
+def test_tasks_that_take_minutes_give_a_steady_rate_and_time_left(sweep, monkeypatch, lag, slots):
     now = [0.0]
     monkeypatch.setattr("plasticity_sweep.sweep.progress.time.monotonic", lambda: now[0])
-    meter = Meter(scheduler_of(sweep, slots=2))
+    meter = Meter(scheduler_of(sweep, slots))
     packs = [meter.scheduler.next_pack(), meter.scheduler.next_pack()]
     per_round = sum(pack.size for pack in packs)
     for task in range(1, 5):
@@ -111,11 +111,18 @@ def test_tasks_that_take_minutes_give_a_steady_rate_and_time_left(sweep, monkeyp
             assert "steps/s" not in meter.summary()
             continue
         estimate, really_left = meter.seconds_left(), 120 * (19 * 6 / per_round - task)
-        # The plan, in which these tasks take no time, still has some weight.
-        assert 0.7 * really_left < estimate <= really_left
+        # The plan, in which these tasks take no time, weighs as 2% of the work.
+        seen = (task - 1) * per_round
+        assert estimate == pytest.approx(really_left * seen / (seen + 0.02 * 19 * 6), rel=0.01)
         now[0] += 55
         assert meter.seconds_left() == estimate
         assert meter.steps_per_second() == pytest.approx(50)
+
+    monkeypatch.setattr(meter.scheduler, "report", lambda *_: None)
+    for slot, pack in enumerate(packs):
+        now[0] = 600 + lag * slot
+        meter.record(pack, Report("stored", 5, run_tasks=pack.size, steps=3000))
+    assert meter.steps_per_second() == pytest.approx(50)
 
     now[0] += 3600
     assert meter.steps_per_second() < 2
