@@ -1,6 +1,7 @@
 """A launched space as plain data, so that its results need neither its problems nor torch."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
@@ -11,6 +12,13 @@ from plasticity_sweep.settings import Value
 
 #: The key of a manifest's hash. Release 0.1 wrote none.
 CHECKSUM = "checksum"
+
+
+def same_proposal(one: object, other: object) -> bool:
+    """Optuna's arithmetic differs between processors by a few parts in 1e15."""
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=1e-10)
+    return one == other
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from plasticity_sweep.errors import InputError
 from plasticity_sweep.results.catalog import SHARDS, WEIGHTS, DamagedShard
 from plasticity_sweep.results.files import load_results, refresh, trusted_manifest
 from plasticity_sweep.results.frames import Results
-from plasticity_sweep.results.manifest import Manifest, PlannedCell
+from plasticity_sweep.results.manifest import Manifest, PlannedCell, same_proposal
 from plasticity_sweep.results.schema import to_json
 from plasticity_sweep.results.storage import without_options
 from plasticity_sweep.results.store import MANIFEST, Store
@@ -142,9 +142,13 @@ def _difference(one: PlannedCell, other: PlannedCell) -> str | None:
         both_known = one.data_id and other.data_id
         return f"the content of its data{'' if both_known else ', or its problem,'} differs"
     for ours, theirs in zip(one.configs, other.configs, strict=False):
-        if ours.hyperparameters != theirs.hyperparameters and one.trials:
-            return "its searches proposed different configurations"
-        if ours.config_id != theirs.config_id:
+        code = [ours.config_id, theirs.config_id]
+        if one.trials and ours.hyperparameters != theirs.hyperparameters:
+            proposals = ours.hyperparameters.items()
+            if not all(same_proposal(x, theirs.hyperparameters.get(key)) for key, x in proposals):
+                return "its searches proposed different configurations"
+            code = [(cell.identity or "").partition("x")[0] for cell in (one, other)]
+        if code[0] != code[1]:
             return "the code or version of its algorithm or optimizer differs"
     return None
 

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from plasticity_sweep.results.manifest import same_proposal
 from plasticity_sweep.space import Cell, Configuration
 
 if TYPE_CHECKING:
@@ -21,9 +22,6 @@ BATCH = 8
 Cost = Callable[[Configuration], float | None]
 Values = Mapping[str, Any]
 
-# Optuna's arithmetic differs between processors by a few parts in 1e15.
-_ROUNDING_ERROR = 1e-10
-
 
 class Search:
     def __init__(
@@ -34,7 +32,7 @@ class Search:
     ) -> None:
         self._cell, self._is_stored, self._stored_values = cell, is_stored, stored_values
         self._tried = list(cell.configurations)
-        self._batch: list[tuple[Trial, Configuration]] = []
+        self._batch: list[Trial] = []
         if cell.ranges:
             self._study = _new_study()
             self._ask()
@@ -51,41 +49,44 @@ class Search:
 
     def advance(self, cost_of: Cost) -> None:
         """Go on as far as the costs that are known allow."""
+        # Another launch may have stored some of the batch since it was proposed.
+        self._configure_batch()
         while not self.complete:
-            costs = [cost_of(configuration) for _, configuration in self._batch]
+            costs = [cost_of(configuration) for configuration in self._tried[-BATCH:]]
             known = [
                 cost if math.isfinite(cost) else math.inf for cost in costs if cost is not None
             ]
             if len(known) < len(costs):
                 return
-            for (trial, _), cost in zip(self._batch, known, strict=True):
+            for trial, cost in zip(self._batch, known, strict=True):
                 self._study.tell(trial, cost)
             self._ask()
 
     def _ask(self) -> None:
         # A whole batch is asked for even at the end, so that raising `trials` only adds to it.
-        cell, distributions = self._cell, _distributions(self._cell)
-        trials = [self._study.ask(distributions) for _ in range(BATCH)]
-        self._batch = [(trial, self._as_stored(trial.params)) for trial in trials]
-        self._tried += [each for _, each in self._batch[: cell.trials - len(self._tried)]]
+        distributions = _distributions(self._cell)
+        self._batch = [self._study.ask(distributions) for _ in range(BATCH)]
+        self._configure_batch()
+
+    def _configure_batch(self) -> None:
+        if self._batch:
+            start = self._batch[0].number
+            wanted = self._batch[: self._cell.trials - start]
+            self._tried[start:] = [self._as_stored(trial.params) for trial in wanted]
 
     def _as_stored(self, proposal: Values) -> Configuration:
         """With the last bits that it was trained with, which may be another processor's."""
         cell = self._cell
         if self._is_stored(proposed := cell.configure(proposal)):
             return proposed
-        variants = (
-            cell.configure({**proposal, **{key: values[key] for key in cell.ranges}})
+        near = {
+            tuple((key, values[key]) for key in cell.ranges)
             for values in self._stored_values()
-            if all(_nearly_equal(values.get(key), proposal[key]) for key in cell.ranges)
-        )
-        return next(filter(self._is_stored, variants), proposed)
-
-
-def _nearly_equal(stored: object, proposed: float) -> bool:
-    return isinstance(stored, int | float) and math.isclose(
-        stored, proposed, rel_tol=_ROUNDING_ERROR
-    )
+            if all(same_proposal(values.get(key), proposal[key]) for key in cell.ranges)
+        }
+        # One that this cell has not stored may still have a longer run, to supply its start.
+        variants = (cell.configure({**proposal, **dict(each)}) for each in sorted(near))
+        return max(variants, key=self._is_stored, default=proposed)
 
 
 def _new_study() -> "Study":

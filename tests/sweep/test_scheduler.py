@@ -1,21 +1,25 @@
 import json
 import shutil
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import optuna
 import pytest
 
-from plasticity_sweep import run_sweep
+from plasticity_sweep import cli, run_sweep
 from plasticity_sweep.data import Availability
 from plasticity_sweep.results import Store, load_results
 from plasticity_sweep.sweep.hardware import NodeType
+from plasticity_sweep.sweep.outcome import write_tables
 from plasticity_sweep.sweep.plan import make_plan
 from plasticity_sweep.sweep.running import run_packs, train_in_process
+from plasticity_sweep.sweep.state import SweepState
 from plasticity_sweep.sweep.stopping import Stop
 from tests.sweep.harness import (
     PLUGIN,
     assert_identical,
+    begun,
     drive,
     finish,
     read_log,
@@ -174,8 +178,7 @@ def test_a_filtered_launch_keeps_other_cells_in_the_tables(tmp_path):
 
 
 def test_an_interrupted_search_tries_what_an_unbroken_one_does(tmp_path):
-    algorithms = {"knob": {"level": {"low": 0, "high": 8}}}
-    space = write_space(tmp_path, algorithms=algorithms, trials=18, seeds={"tune": 2, "final": 2})
+    space = searched_space(tmp_path)
     unbroken = finish(sweep_of(space, tmp_path / "unbroken"))
     sweep = sweep_of(space, tmp_path / "killed")
     drive(sweep, turns=42)
@@ -187,32 +190,77 @@ def test_an_interrupted_search_tries_what_an_unbroken_one_does(tmp_path):
     assert_identical(tmp_path / "unbroken", tmp_path / "killed")
 
 
-@pytest.mark.parametrize("turns", [42, None])
-def test_a_search_goes_on_where_another_processor_proposed_other_last_bits(
-    tmp_path, monkeypatch, turns
-):
+def searched_space(folder, **keys):
     algorithms = {"knob": {"level": {"low": 0, "high": 8}}}
-    space = write_space(tmp_path, algorithms=algorithms, trials=18, seeds={"tune": 2, "final": 2})
-    sweep = sweep_of(space, tmp_path / "out")
+    seeds = {"tune": 2, "final": 2}
+    return write_space(folder, algorithms=algorithms, trials=18, seeds=seeds, **keys)
+
+
+@contextmanager
+def another_processor():
+    """Where Optuna's proposals have other last bits."""
+    sampler = optuna.samplers.TPESampler
+    one, several = sampler.sample_independent, sampler.sample_relative
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sampler, "sample_independent", lambda *a: one(*a) * (1 + 2e-15))
+        patch.setattr(
+            sampler,
+            "sample_relative",
+            lambda *a: {key: value * (1 + 2e-15) for key, value in several(*a).items()},
+        )
+        yield
+
+
+@pytest.mark.parametrize("turns", [42, None])
+def test_a_search_goes_on_on_another_processor(tmp_path, turns):
+    sweep = sweep_of(searched_space(tmp_path), tmp_path / "out")
     drive(sweep, turns=turns)
     before = set(Store(sweep.out).stored_runs())
     (tmp_path / "out" / "store" / "manifest.json").unlink()
 
-    propose = optuna.samplers.TPESampler.sample_independent
-    relative = optuna.samplers.TPESampler.sample_relative
-    monkeypatch.setattr(
-        optuna.samplers.TPESampler, "sample_independent", lambda *a: propose(*a) * (1 + 2e-15)
-    )
-    monkeypatch.setattr(
-        optuna.samplers.TPESampler,
-        "sample_relative",
-        lambda *a: {key: value * (1 + 2e-15) for key, value in relative(*a).items()},
-    )
-    results = finish(sweep)
+    with another_processor():
+        results = finish(sweep)
 
     assert len(before) > 8
     assert before <= set(results.runs["run_id"])
     assert len(Store(sweep.out).stored_runs()) == len(results.runs) == 18 * 2 + 2
+
+
+def test_a_launch_on_another_processor_follows_a_search_that_ends_beside_it(tmp_path):
+    sweep = sweep_of(searched_space(tmp_path), tmp_path / "out")
+    with another_processor():
+        beside = begun(sweep)
+    finish(sweep)
+    with another_processor():
+        assert write_tables(beside).complete
+
+
+def test_a_shorter_search_on_another_processor_starts_from_the_stored_runs(tmp_path):
+    finish(sweep_of(searched_space(tmp_path), tmp_path / "out"))
+    shorter = sweep_of(searched_space(tmp_path, toy={"tasks": 5}), tmp_path / "out")
+    with another_processor():
+        (tracker,) = begun(shorter).trackers.values()
+    assert len(tracker.configs) > 8
+
+
+def test_one_search_from_two_processors_merges(tmp_path):
+    space = searched_space(tmp_path)
+    here = finish(sweep_of(space, tmp_path / "a"))
+    with another_processor():
+        there = finish(sweep_of(space, tmp_path / "b"))
+    assert set(here.runs["run_id"]) != set(there.runs["run_id"])
+
+    folders = [str(tmp_path / name) for name in "ab"]
+    assert cli.main(["merge", *folders, "--out", str(tmp_path / "c")]) == 0
+    assert load_results(tmp_path / "c").complete
+
+
+def test_a_finished_search_is_replayed_from_the_index(tmp_path, monkeypatch):
+    sweep = sweep_of(searched_space(tmp_path), tmp_path / "out")
+    finish(sweep)
+    monkeypatch.delattr("plasticity_sweep.results.shards.decode_descriptions")
+    (tracker,) = SweepState(sweep).trackers.values()
+    assert tracker.selection.winner
 
 
 def test_a_network_on_real_digits_resumes_bit_for_bit(tmp_path):
