@@ -80,6 +80,19 @@ def test_the_manual_has_each_cell_with_its_verdict(reported):
     assert_in_the_manual(reported)
 
 
+def test_the_manual_has_the_decoders_verdicts():
+    table = analysis.published_table(analysis.open_sweep(ROOT / "results" / "table2_start"))
+    assert len(table.data) == 2
+    for row in table.data.itertuples():
+        figures = [
+            f"{row.mean:.3f}",
+            f"{row.published_mean:.3f} ± {row.published_std:.3f}",
+            f"{row.difference:+.3f}".replace("-", "−"),
+            row.verdict,
+        ]
+        assert " | ".join(figures) in PAGE.replace("**", "")
+
+
 def test_the_tables_open_without_the_package(results):
     for name in ("cells", "runs", "selection", "summary"):
         table = pd.read_parquet(FOLDER / f"{name}.parquet")
