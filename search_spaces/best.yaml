@@ -1,6 +1,5 @@
 # The winners of `reproduce`, as tuned baselines: nothing here is tuned again. They were chosen on
-# one seed and the first tasks only. CBP and L2 Init on Random Label CIFAR come from finer grids.
-# docs/results.md has the method, and shows how to add your own.
+# one seed and the first tasks only. docs/results.md has the method, and shows how to add your own.
 seeds: {tune: 0, final: 5}
 blocks:
   - problems: [permuted_mnist]
@@ -58,8 +57,12 @@ blocks:
       none: {}
       snr: {eta: 0.04}
       cbp: {rate: 1e-3}
-      redo: {period: 1, tau: 0.16}
+      redo: {period: 1.343704915060043, tau: 0.027881375904493026}
       l2_init: {strength: 0.01}
+      layer_norm: {}
+      # These two won on the tuning seed, and fail on two fresh seeds of three.
+      l2: {strength: 1e-3}
+      shrink_perturb: {shrink: 4.135997393839895e-05, sigma: 0.0018590843630169633}
 
   - problems: [random_label_cifar]
     optimizers: [adam]

@@ -27,7 +27,7 @@ blocks:
     seeds: {tune: 1, final: 3}
     tune_fraction: 0.32
     trials: 16
-    algorithms:
+    algorithms: &table3_with_ranges
       <<: *table3
       redo:
         tau: {low: 0, high: 0.32}
@@ -36,21 +36,21 @@ blocks:
         shrink: {low: 1e-8, high: 1e-2, log: true}
         sigma: {low: 1e-6, high: 1, log: true}
 
+  - problems:
+      random_label_cifar: {}
+    optimizers: [sgd]
+    seeds: {tune: 1, final: 3}
+    tune_fraction: 0.64
+    trials: 16
+    algorithms: *table3_with_ranges
+
   # Three values of each axis of Table 3, spread over its range.
   - problems:
       random_label_cifar: {}
+    optimizers: [adam]
     seeds: {tune: 1, final: 2}
     tune_fraction: 0.64
     algorithms:
       none: {}
       snr: {eta: [0.04, 0.01, 0.0025]}
       l2_init: {strength: [1e-5, 1e-3, 1e-1]}
-
-  - problems:
-      random_label_cifar: {}
-    optimizers: [sgd]
-    seeds: {tune: 1, final: 2}
-    tune_fraction: 0.64
-    algorithms:
-      cbp: {rate: [1e-6, 1e-4, 1e-2]}
-      redo: {tau: [0.01, 0.04, 0.16], period: [16, 4, 1]}

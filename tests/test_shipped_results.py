@@ -2,14 +2,12 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from plasticity_sweep import analysis, load_results, run_sweep
-from plasticity_sweep.results import Store
 from plasticity_sweep.space import load_space
 from tests.plugins.examples import write_examples
 
@@ -17,7 +15,6 @@ ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "results" / "reproduce"
 PAGE = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
 CELL = ["problem", "optimizer", "algorithm"]
-RETUNED = {"random_label_cifar/sgd/cbp", "random_label_cifar/sgd/l2_init"}
 
 
 def accuracies(results):
@@ -67,7 +64,7 @@ def reported(results):
 
 def test_the_summary_follows_from_the_stored_curves(results, reported):
     assert results.complete
-    assert len(reported) == 40
+    assert len(reported) == 43
     for cell in reported.itertuples():
         finals = results.runs.query("stage == 'final' and cell_id == @cell.cell_id")
         curves = results.curves_of(finals["run_id"], ["accuracy"])
@@ -106,24 +103,15 @@ def test_a_launch_finds_the_stored_runs(real_data, capsys):
 
 
 def test_best_holds_the_winners(results):
-    expected, best = winners(results), baselines()
-    assert best.keys() == expected.keys()
-    assert {label for label in best if best[label] != expected[label]} == RETUNED
+    assert baselines() == winners(results)
 
 
-def test_the_finer_grids_are_stored_and_give_best_its_other_winners(real_data, tmp_path):
+def test_a_launch_finds_the_runs_on_the_part_of_cifar(real_data, capsys):
     batches = list(real_data.glob("cifar-10-batches-bin/data_batch_*.bin"))
     if sum(batch.stat().st_size for batch in batches) != 2000 * 3073:
         pytest.skip("needs the part of CIFAR-10 that the shipped runs used")
-    out = shutil.copytree(FOLDER, tmp_path / "finer")
-    overrides = re.findall(r"'(algorithms\S+)'", PAGE)
-    cells = {"problems": "random_label_cifar", "optimizers": "sgd"}
-    assert run_sweep("reproduce", overrides, out=out, data=real_data, **cells) == 0
-    finer = load_results(out)
-    assert Store(out).stored_runs().keys() == Store(FOLDER).stored_runs().keys()
-    assert winners(finer).keys() >= RETUNED
-    assert winners(finer).items() <= baselines().items()
-    assert_in_the_manual(accuracies(finer))
+    run_sweep("reproduce", out=FOLDER, data=real_data, dry_run=True, problems="random_label_cifar")
+    assert "stored already, 0 to do" in capsys.readouterr().out
 
 
 def test_the_manuals_comparison_trains_only_the_new_method(real_data, tmp_path, capsys):
