@@ -125,7 +125,7 @@ class Catalog:
         known = self._hyperparameters
         new = sorted(self.shards.keys() - known.keys())
         known.update(zip(new, self.map(self._read_hyperparameters, new), strict=True))
-        return [values for name in sorted(known) for values in known[name].get(algorithm, ())]
+        return [values for shard in list(known.values()) for values in shard.get(algorithm, ())]
 
     def content(self, name: str) -> bytes:
         if name in self.unsaved:

@@ -94,6 +94,11 @@ class PlannedCell:
         return -1 if self.select_by and self.select_by.better == "higher" else 1
 
     @property
+    def code_hash(self) -> str:
+        """`identity` without a search's budget."""
+        return (self.identity or "").partition("x")[0]
+
+    @property
     def trial_budget(self) -> int | None:
         """The space's `trials`. A search that repeats itself ends with fewer configurations."""
         budget = (self.identity or "").partition("x")[2]

@@ -147,7 +147,7 @@ def _difference(one: PlannedCell, other: PlannedCell) -> str | None:
             proposals = ours.hyperparameters.items()
             if not all(same_proposal(x, theirs.hyperparameters.get(key)) for key, x in proposals):
                 return "its searches proposed different configurations"
-            code = [(cell.identity or "").partition("x")[0] for cell in (one, other)]
+            code = [one.code_hash, other.code_hash]
         if code[0] != code[1]:
             return "the code or version of its algorithm or optimizer differs"
     return None
