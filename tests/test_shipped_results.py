@@ -2,12 +2,14 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from plasticity_sweep import analysis, load_results, run_sweep
+from plasticity_sweep.shipped import default_results
 from plasticity_sweep.space import load_space
 from tests.plugins.examples import write_examples
 
@@ -112,6 +114,15 @@ def test_a_launch_finds_the_runs_on_the_part_of_cifar(real_data, capsys):
         pytest.skip("needs the part of CIFAR-10 that the shipped runs used")
     run_sweep("reproduce", out=FOLDER, data=real_data, dry_run=True, problems="random_label_cifar")
     assert "stored already, 0 to do" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["reproduce", "table2_start"])
+def test_a_shipped_folder_is_left_alone_and_its_copy_is_not(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    assert default_results(name) == Path("results", f"{name}-local")
+    shutil.copytree(ROOT / "results" / name, tmp_path / "results" / "compare")
+    monkeypatch.chdir(tmp_path)
+    assert default_results("compare") == Path("results", "compare")
 
 
 def test_the_manuals_comparison_trains_only_the_new_method(real_data, tmp_path, capsys):

@@ -123,5 +123,5 @@ def test_results_never_come_home_to_a_shipped_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "results/reproduce").mkdir(parents=True)
     assert default_home("s3://bucket/reproduce") == tmp_path / "results/reproduce"
-    (tmp_path / "results/reproduce/SHIPPED").touch()
+    (tmp_path / "results/reproduce.shipped").touch()
     assert default_home("s3://bucket/reproduce") == tmp_path / "results/reproduce-local"

@@ -273,7 +273,7 @@ def test_a_launch_reuses_shipped_results_and_leaves_them_alone(tmp_path, launch,
     space = write_space(tmp_path)
     shipped, own = (tmp_path / "results" / f"{space.stem}{end}" for end in ("", "-local"))
     assert launch("--space", space, "seeds.final=1")[0] == 0
-    (shipped / "SHIPPED").touch()
+    shipped.with_suffix(".shipped").touch()
     before = contents(shipped)
 
     assert "2 to do" in launch("--space", space, "seeds.final=2", "--dry-run")[1]
