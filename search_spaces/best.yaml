@@ -1,6 +1,7 @@
 # The winners of `reproduce`, as tuned baselines: nothing here is tuned again. They were chosen on
 # one seed and the first tasks only. docs/results.md has the method, and shows how to add your own.
 seeds: {tune: 0, final: 5}
+replaceable: true
 blocks:
   - problems: [permuted_mnist]
     optimizers: [sgd]

@@ -20,6 +20,7 @@ BLOCK_KEYS = (
     "trials",
     "select_by",
     "default_grids",
+    "replaceable",
 )
 FILE_KEYS = (*BLOCK_KEYS, "blocks", "include", "plugins", "found_at")
 #: Under this key, which no file can have, a block that lists no optimizers keeps their overrides.

@@ -9,11 +9,11 @@ from plasticity_sweep.contract import Problem
 from plasticity_sweep.errors import suggest
 from plasticity_sweep.plugins.faults import blamed_on
 from plasticity_sweep.registry import find_algorithm
-from plasticity_sweep.settings import canonical_name
+from plasticity_sweep.settings import Spec, canonical_name
 from plasticity_sweep.space.blocks import UNLISTED_OPTIMIZERS
 from plasticity_sweep.space.cells import FIRST_FINAL_SEED, MEAN_LOSS, Cell
 from plasticity_sweep.space.entries import Entry
-from plasticity_sweep.space.grids import Grid, algorithm_settings, read_grid
+from plasticity_sweep.space.grids import Grid, algorithm_settings, read_grid, read_value
 from plasticity_sweep.space.hyperparameters import LEARNING_RATE, default_rate, prefixed
 from plasticity_sweep.space.optimizers import known_optimizers, optimizer_grid, optimizers_for
 from plasticity_sweep.space.problem_grid import ProblemGrid
@@ -44,13 +44,17 @@ class _Template:
         budget = max(self.grid.size, self.tuning.trials if self.grid.ranges else 0)
         return self.problems.size * (budget * self.tuning.tune + self.tuning.final)
 
+    @property
+    def replaceable(self) -> bool:
+        entry = self.block.mapping("").get("replaceable")
+        return entry is not None and bool(read_value(entry, Spec(kind=bool)))
+
 
 def expand(blocks: Sequence[Entry]) -> dict[Cell, Entry]:
     """Every cell, checked in full, with the entry that gave its problem."""
     templates = []
     runs = 0
     for template in itertools.chain.from_iterable(map(_templates, blocks)):
-        _check_tuning(template)
         runs += template.run_count
         if runs > MOST_RUNS:
             raise template.entry.error(
@@ -62,18 +66,29 @@ def expand(blocks: Sequence[Entry]) -> dict[Cell, Entry]:
 
     instances = {grid: grid.instances() for grid in dict.fromkeys(t.problems for t in templates)}
     varied = _varied_settings([problem for group in instances.values() for problem in group])
-    defined: dict[object, tuple[Cell, _Template]] = {}
+    definitions = defaultdict(list)
     for grid, group in itertools.groupby(templates, key=lambda template: template.problems):
         for problem, template in itertools.product(instances[grid], group):
-            cell = _cell(template, problem, varied[problem.name])
-            key = (problem, cell.optimizer, cell.algorithm)
-            first, first_template = defined.setdefault(key, (cell, template))
-            if cell != first:
-                raise template.entry.error(
-                    f"the cell {cell.label} is defined differently at "
-                    f"{first_template.entry.origin}. Blocks never merge: keep one definition."
-                )
-    return {cell: template.problems.entry for cell, template in defined.values()}
+            definitions[problem, template.optimizer, template.algorithm].append(template)
+    return dict(
+        _agreed_cell(rivals, problem, varied[problem.name])
+        for (problem, _, _), rivals in definitions.items()
+    )
+
+
+def _agreed_cell(
+    templates: Sequence[_Template], problem: Problem, varied: set[str]
+) -> tuple[Cell, Entry]:
+    """The one cell that they define. A replaceable one counts only where all are replaceable."""
+    first, *others = [template for template in templates if not template.replaceable] or templates
+    cell = _cell(first, problem, varied)
+    for other in others:
+        if _cell(other, problem, varied) != cell:
+            raise other.entry.error(
+                f"the cell {cell.label} is defined differently at "
+                f"{first.entry.origin}. Blocks never merge: keep one definition."
+            )
+    return cell, first.problems.entry
 
 
 def _templates(block: Entry) -> Iterator[_Template]:
@@ -177,6 +192,7 @@ def _varied_settings(problems: Sequence[Problem]) -> dict[str, set[str]]:
 
 
 def _cell(template: _Template, problem: Problem, varied: set[str]) -> Cell:
+    _check_tuning(template)
     tuning, grid = template.tuning, template.grid
     select_by = canonical_name(tuning.select_by)
     cell = Cell(

@@ -119,6 +119,40 @@ def test_included_blocks_keep_their_own_keys_and_count_once(load, write):
     assert len(space.cells[0].final_seeds) == 2
 
 
+RETUNED = """
+problems: [random_label_mnist]
+optimizers: [sgd]
+algorithms: {cbp: {rate: [0.1, 0.2]}}
+"""
+
+
+@pytest.mark.parametrize("overrides", [[], ["algorithms.snr.eta=0.5"]])
+@pytest.mark.parametrize(
+    "text", [RETUNED + "include: [best]", "include: [best, mine]", "include: [mine, best]"]
+)
+def test_a_replaceable_cell_gives_way_wherever_it_is_included(load, write, text, overrides):
+    write(RETUNED, "mine.yaml")
+    baselines = by_label(load("include: [best]", *overrides))
+    assert by_label(load(text, *overrides)) == baselines | by_label(load(RETUNED))
+
+
+def test_a_replaced_cell_need_not_be_valid(load):
+    text = "problems: [permuted_mnist]\noptimizers: [sgd]\nblocks:\n"
+    text += "  - {algorithms: [snr], seeds: {tune: 0}, replaceable: true}\n"
+    swept = "algorithms.snr.eta=[0.1, 0.2]"
+    with pytest.raises(InputError, match="nothing can be selected"):
+        load(text, swept)
+    (cell,) = load(text + "  - {algorithms: [snr]}", swept).cells
+    assert len(cell.configurations) == 2
+
+
+@pytest.mark.parametrize("replaceable", ["true", "false"])
+def test_cells_of_equal_standing_must_agree(load, replaceable):
+    blocks = "blocks: [{seeds: {final: 1}}, {seeds: {final: 2}}]"
+    with pytest.raises(InputError, match="permuted_mnist/sgd/none is defined differently"):
+        load(PLAIN + blocks, f"replaceable={replaceable}")
+
+
 def test_paths_start_from_the_file_that_names_them(write, tmp_path, monkeypatch):
     beside, in_cwd = write("a", "my spaces/text.txt"), write("b", "work/text.txt")
     write("", "my spaces/mnist_sample")
