@@ -31,14 +31,15 @@ class SpectralPenalty(Part):
 
     def add_gradient(self, gradients: dict[str, Tensor]) -> None:
         for weight, bias in self.pack.structure.affine:
-            matrix, right = self.pack.parameters[weight].flatten(2), self.right[weight]
+            # As rows: on a CPU, a batch of matrices times columns is several times slower.
+            matrix, right = self.pack.parameters[weight].flatten(2), self.right[weight].mT
             for _ in range(self.iterations):
-                left = normalize(matrix @ right, dim=1)
-                stretched = matrix.mT @ left
-                right.copy_(normalize(stretched, dim=1))
-            sigma = stretched.norm(dim=1)
+                left = normalize(right @ matrix.mT, dim=2)
+                stretched = left @ matrix
+                right.copy_(normalize(stretched, dim=2))
+            sigma = stretched.norm(dim=2)
             slope = 4 * self.strength * sigma * (sigma**2 - 1)
-            gradients[weight] += ((slope[..., None] * left) * right.mT).view_as(gradients[weight])
+            gradients[weight] += ((slope[..., None] * left.mT) * right).view_as(gradients[weight])
             if bias:
                 values = self.pack.parameters[bias]
                 gradients[bias] += 4 * self.strength * values.square().sum(1, keepdim=True) * values
