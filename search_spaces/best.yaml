@@ -70,4 +70,9 @@ blocks:
     algorithms:
       none: {}
       snr: {eta: 0.04}
+      cbp: {rate: 1e-3}
+      redo: {period: 1.0946868354206245, tau: 0.16040678685270113}
+      l2: {strength: 1e-3}
       l2_init: {strength: 1e-3}
+      shrink_perturb: {shrink: 0.0005627949975223142, sigma: 0.0014906288366101645}
+      layer_norm: {}

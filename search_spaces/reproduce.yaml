@@ -1,4 +1,4 @@
-# A part of the paper's Table 1 that a laptop can run overnight. Final runs have the paper's full
+# The 48 cells of the paper's Table 1 that need no ImageNet. Final runs have the paper's full
 # length; tuning uses one seed and the first tasks only. docs/results.md has the outcome.
 optimizers: [sgd, adam]
 prune: true
@@ -38,19 +38,7 @@ blocks:
 
   - problems:
       random_label_cifar: {}
-    optimizers: [sgd]
     seeds: {tune: 1, final: 3}
     tune_fraction: 0.64
     trials: 16
     algorithms: *table3_with_ranges
-
-  # Three values of each axis of Table 3, spread over its range.
-  - problems:
-      random_label_cifar: {}
-    optimizers: [adam]
-    seeds: {tune: 1, final: 2}
-    tune_fraction: 0.64
-    algorithms:
-      none: {}
-      snr: {eta: [0.04, 0.01, 0.0025]}
-      l2_init: {strength: [1e-5, 1e-3, 1e-1]}

@@ -66,7 +66,7 @@ def reported(results):
 
 def test_the_summary_follows_from_the_stored_curves(results, reported):
     assert results.complete
-    assert len(reported) == 43
+    assert len(reported) == 48
     for cell in reported.itertuples():
         finals = results.runs.query("stage == 'final' and cell_id == @cell.cell_id")
         curves = results.curves_of(finals["run_id"], ["accuracy"])
