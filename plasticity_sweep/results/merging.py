@@ -141,15 +141,16 @@ def _difference(one: PlannedCell, other: PlannedCell) -> str | None:
             return "the code of its problem or model differs"
         both_known = one.data_id and other.data_id
         return f"the content of its data{'' if both_known else ', or its problem,'} differs"
+    same_code = []
     for ours, theirs in zip(one.configs, other.configs, strict=False):
-        code = [ours.config_id, theirs.config_id]
-        if one.trials and ours.hyperparameters != theirs.hyperparameters:
-            proposals = ours.hyperparameters.items()
-            if not all(same_proposal(x, theirs.hyperparameters.get(key)) for key, x in proposals):
-                return "its searches proposed different configurations"
-            code = [one.code_hash, other.code_hash]
-        if code[0] != code[1]:
-            return "the code or version of its algorithm or optimizer differs"
+        proposals = ours.hyperparameters.items()
+        if not one.trials or ours.hyperparameters == theirs.hyperparameters:
+            same_code.append(ours.config_id == theirs.config_id)
+        elif not all(same_proposal(x, theirs.hyperparameters.get(key)) for key, x in proposals):
+            return "its searches proposed different configurations"
+    # Ids come first, since release 0.1 recorded no hash of the code alone.
+    if one.configs and other.configs and not all(same_code or [one.code_hash == other.code_hash]):
+        return "the code or version of its algorithm or optimizer differs"
     return None
 
 

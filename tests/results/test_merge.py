@@ -183,3 +183,26 @@ def test_the_merged_space_gives_each_cell_once(tmp_path):
     cells = load_space(tmp_path / "c/resolved_space.yaml").cells
     assert [each.algorithm for each in cells] == ["none", "snr", "l2"]
     assert load_results(tmp_path / "c").name == "a+b"
+
+
+@pytest.mark.parametrize(
+    ("identity", "alike", "status"), [(None, 1, 0), ("ax2", 0, 0), ("bx2", 0, 2)]
+)
+def test_searches_that_differ_in_last_bits_merge_if_their_code_is_one(
+    tmp_path, identity, alike, status
+):
+    """Release 0.1 has no identity, but the id of a proposal that both made vouches for the code."""
+    here = cell(identity="ax2", trials=len(cell().configs))
+    elsewhere = tuple(
+        replace(
+            config,
+            config_id=f"{config.config_id}'",
+            hyperparameters={key: x * (1 + 2e-15) for key, x in config.hyperparameters.items()},
+        )
+        for config in here.configs[alike:]
+    )
+    started(tmp_path / "a", here)
+    started(
+        tmp_path / "b", replace(here, identity=identity, configs=here.configs[:alike] + elsewhere)
+    )
+    assert merged(tmp_path / "a", tmp_path / "b", out=tmp_path / "c") == status
