@@ -17,7 +17,8 @@ def constraints_file() -> Path:
 def shipped_results(name: str) -> Path | None:
     """`results/NAME`, if it is one of the folders that a clone brings."""
     # The marker lies beside the folder, so that a copy of the folder is the user's own.
-    return Path("results", name) if Path("results", f"{name}.shipped").exists() else None
+    folder = Path("results", name)
+    return folder if folder.is_dir() and Path("results", f"{name}.shipped").exists() else None
 
 
 def default_results(name: str) -> Path:

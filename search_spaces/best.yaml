@@ -71,6 +71,7 @@ blocks:
       none: {}
       snr: {eta: 0.04}
       cbp: {rate: 1e-3}
+      # The best of its search, but it guesses on about half of the tasks.
       redo: {period: 1.0946868354206245, tau: 0.16040678685270113}
       l2: {strength: 1e-3}
       l2_init: {strength: 1e-3}

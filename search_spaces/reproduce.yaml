@@ -2,6 +2,7 @@
 # length; tuning uses one seed and the first tasks only. docs/results.md has the outcome.
 optimizers: [sgd, adam]
 prune: true
+replaceable: true
 blocks:
   - problems:
       permuted_mnist: {}

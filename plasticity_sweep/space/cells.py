@@ -75,6 +75,8 @@ class Cell:
     select_by: str = MEAN_LOSS
     #: Whether its block asks for pruning, which `prune` grants only where it is exact.
     prune_asked: bool = field(default=False, compare=False)
+    #: Where a replaceable definition stands that gave way to this one.
+    replaces: str | None = field(default=None, compare=False)
 
     @property
     def label(self) -> str:

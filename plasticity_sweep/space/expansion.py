@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from plasticity_sweep.contract import Problem
 from plasticity_sweep.errors import suggest
@@ -80,7 +80,9 @@ def _agreed_cell(
     templates: Sequence[_Template], problem: Problem, varied: set[str]
 ) -> tuple[Cell, Entry]:
     """The one cell that they define. A replaceable one counts only where all are replaceable."""
-    first, *others = [template for template in templates if not template.replaceable] or templates
+    replaceable = [template for template in templates if template.replaceable]
+    firm = [template for template in templates if not template.replaceable]
+    first, *others = firm or replaceable
     cell = _cell(first, problem, varied)
     for other in others:
         if _cell(other, problem, varied) != cell:
@@ -88,6 +90,8 @@ def _agreed_cell(
                 f"the cell {cell.label} is defined differently at "
                 f"{first.entry.origin}. Blocks never merge: keep one definition."
             )
+    if firm and replaceable:
+        cell = replace(cell, replaces=replaceable[0].entry.origin)
     return cell, first.problems.entry
 
 

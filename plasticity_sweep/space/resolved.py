@@ -39,8 +39,16 @@ class Space:
     sources: Mapping[Cell, Entry] = field(default_factory=dict, compare=False, repr=False)
 
     def warnings(self) -> list[str]:
-        """What the plan should say about settings that cannot act while a cell is tuned."""
-        return [*self._unpruned(), *self._late_intervals()]
+        """What the plan should say about settings that will not act as they are written."""
+        return [*self._replaced(), *self._unpruned(), *self._late_intervals()]
+
+    def _replaced(self) -> list[str]:
+        return [
+            f"{cell.label}: another block defines it too, so its settings at {cell.replaces} "
+            "are not used."
+            for cell in self.cells
+            if cell.replaces
+        ]
 
     def _unpruned(self) -> list[str]:
         labels = [cell.label for cell in self.cells if cell.prune_asked and not cell.prune]

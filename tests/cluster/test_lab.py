@@ -125,3 +125,5 @@ def test_results_never_come_home_to_a_shipped_folder(tmp_path, monkeypatch):
     assert default_home("s3://bucket/reproduce") == tmp_path / "results/reproduce"
     (tmp_path / "results/reproduce.shipped").touch()
     assert default_home("s3://bucket/reproduce") == tmp_path / "results/reproduce-local"
+    (tmp_path / "results/reproduce").rmdir()
+    assert default_home("s3://bucket/reproduce") == tmp_path / "results/reproduce"

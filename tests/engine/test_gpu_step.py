@@ -92,6 +92,7 @@ def assert_matches_eager_cpu(problem, algorithm, optimizer="adam", **execution):
     ("model", "algorithm", "optimizer"),
     [
         ("mlp", "snr", "adam"),
+        ("mlp", "spectral", "sgd"),
         ("cnn", "cbp", "sgd"),
         ("vit", "snr", "sgd"),
         ("decoder", "snr_l2_attention", "sgd"),

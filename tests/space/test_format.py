@@ -136,6 +136,18 @@ def test_a_replaceable_cell_gives_way_wherever_it_is_included(load, write, text,
     assert by_label(load(text, *overrides)) == baselines | by_label(load(RETUNED))
 
 
+def test_the_plan_says_that_a_bare_name_has_replaced_a_tuned_baseline(load):
+    text = "include: [best]\nproblems: [permuted_mnist]\noptimizers: [sgd]\nalgorithms: "
+    assert not load(text + "[full_reset]").warnings()
+    (warning,) = load(text + "[full_reset, snr]").warnings()
+    assert re.match(r"permuted_mnist/sgd/snr: .*best\.yaml:\d+ are not used", warning)
+
+
+def test_a_space_may_add_to_reproduce_what_it_lacked_in_the_first_release(load):
+    cell = by_label(load(RETUNED + "include: [reproduce]"))["random_label_mnist/sgd/cbp"]
+    assert cell.axes["rate"] == (0.1, 0.2)
+
+
 def test_a_replaced_cell_need_not_be_valid(load):
     text = "problems: [permuted_mnist]\noptimizers: [sgd]\nblocks:\n"
     text += "  - {algorithms: [snr], seeds: {tune: 0}, replaceable: true}\n"
