@@ -43,14 +43,28 @@ class _Pace:
         return max(estimated_seconds, 0) * pace
 
 
+class _PackProgress:
+    """The task that a pack has reached, and its time left at its own pace."""
+
+    def __init__(self, tasks: int, task: int) -> None:
+        self._tasks, self._first_task, self._since = tasks, task, time.monotonic()
+        self.task = task
+        self.seconds_left = 0.0
+
+    def reach(self, task: int) -> None:
+        self.task = task
+        if task > self._first_task:
+            task_seconds = (time.monotonic() - self._since) / (task - self._first_task)
+            self.seconds_left = task_seconds * (self._tasks - task)
+
+
 class Meter:
     """Counts what the workers report."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self.started = time.monotonic()
-        #: Each pack in training, with the task that it has reached.
-        self.training: dict[PackSpec, int] = {}
+        self.training: dict[PackSpec, _PackProgress] = {}
         self._paces = {
             on_gpus: _Pace(scheduler.slots(on_gpus), scheduler.seconds_left(on_gpus))
             for on_gpus in (False, True)
@@ -63,7 +77,7 @@ class Meter:
             say(f"{pack.name} {notice}")
         work = self.scheduler.seconds_of(pack, report.run_tasks)
         self._paces[bool(pack.placement.gpus)].record(pack, work)
-        self.training[pack] = report.task
+        self.training.setdefault(pack, _PackProgress(pack.tasks, report.task)).reach(report.task)
         if report.state != "training":
             del self.training[pack]
         self._count_steps(report.steps)
@@ -93,21 +107,27 @@ class Meter:
         return sum(steps for _, steps in timed) / max(last - first, time.monotonic() - last, 1)
 
     def seconds_left(self) -> float:
+        """Idle slots cannot help a pack, so the slowest one may outlast the shared work."""
+        packs_left = [progress.seconds_left for progress in self.training.values()]
+        return max([self._busy_seconds_left(), *packs_left])
+
+    def _busy_seconds_left(self) -> float:
+        """If every slot had work until the end."""
         scheduler = self.scheduler
         left = {on_gpus: scheduler.seconds_left(on_gpus) for on_gpus in self._paces}
-        for pack, task in self.training.items():
-            left[bool(pack.placement.gpus)] -= scheduler.seconds_of(pack, task * pack.size)
+        for pack, progress in self.training.items():
+            left[bool(pack.placement.gpus)] -= scheduler.seconds_of(pack, progress.task * pack.size)
         return max(pace.seconds_for(left[on_gpus]) for on_gpus, pace in self._paces.items())
 
     def summary(self) -> str:
         scheduler = self.scheduler
         failed = f", {scheduler.runs_failed:,} failed" if scheduler.runs_failed else ""
-        left, planned = self.seconds_left(), scheduler.plan.forecast
-        cost = f" ({dollars(planned.dollars * left / planned.seconds)})" if planned.dollars else ""
+        busy, planned = self._busy_seconds_left(), scheduler.plan.forecast
+        cost = f" ({dollars(planned.dollars * busy / planned.seconds)})" if planned.dollars else ""
         speed = f", {rate:,.0f} steps/s" if (rate := self.steps_per_second()) else ""
         return (
             f"{self.runs_done:,}/{counted(scheduler.runs, 'run')} done{failed}{speed}, "
-            f"about {duration(left)} left{cost}"
+            f"about {duration(self.seconds_left())} left{cost}"
         )
 
 
@@ -144,8 +164,8 @@ class ProgressView:
 
     def _details(self) -> list[str]:
         training = [
-            f"  training {pack.name}: task {task:,} of {pack.tasks:,}"
-            for pack, task in self._meter.training.items()
+            f"  training {pack.name}: task {progress.task:,} of {pack.tasks:,}"
+            for pack, progress in self._meter.training.items()
         ]
         return [*_shortened(training), *_shortened(self._new_leaders())]
 

@@ -96,6 +96,28 @@ def test_time_left_follows_the_pace_that_is_seen(sweep, monkeypatch):
     assert meter.seconds_left() == pytest.approx(10 * run_tasks_left, rel=0.15)
 
 
+def test_time_left_is_no_less_than_the_slowest_pack_needs(sweep, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("plasticity_sweep.sweep.progress.time.monotonic", lambda: now[0])
+    meter = Meter(scheduler_of(sweep))
+    fast = meter.scheduler.next_pack()
+    slow = meter.scheduler.next_pack()
+    meter.record(fast, Report("training", 1, run_tasks=fast.size))
+    meter.record(slow, Report("training", 1, run_tasks=slow.size))
+    now[0] = 60
+    meter.record(fast, Report("training", 5, run_tasks=100))
+    meter.record(slow, Report("training", 2, run_tasks=slow.size))
+    assert meter.seconds_left() == 4 * 60
+    assert "about 4 min left" in meter.summary()
+
+    meter.record(slow, Report("error", 2, error="Its worker died."))
+    now[0] = 6000
+    meter.record(slow, Report("training", 3, run_tasks=slow.size))
+    now[0] += 5000
+    meter.record(slow, Report("training", 4, run_tasks=slow.size))
+    assert meter.training[slow].seconds_left == 2 * 5000
+
+
 @pytest.mark.parametrize(("lag", "slots"), [(0.5, 2), (60, 2), (0.5, 64)])
 def test_tasks_that_take_minutes_give_a_steady_rate_and_time_left(sweep, monkeypatch, lag, slots):
     now = [0.0]
