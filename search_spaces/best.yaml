@@ -1,5 +1,6 @@
-# The winners of `reproduce`, as tuned baselines: nothing here is tuned again. They were chosen on
-# one seed and the first tasks only. docs/results.md has the method, and shows how to add your own.
+# The winners of `reproduce` and `leaderboard`, as tuned baselines: nothing here is tuned again.
+# They were chosen on one seed and the first tasks only. docs/results.md has the method, and shows
+# how to add your own.
 seeds: {tune: 0, final: 5}
 replaceable: true
 blocks:
@@ -14,6 +15,21 @@ blocks:
       l2_init: {strength: 1e-3}
       shrink_perturb: {shrink: 1e-5, sigma: 1e-4}
       layer_norm: {}
+      # From `leaderboard`.
+      upgd: {beta: 0.99, sigma: 0.01, weight_decay: 1e-3}
+      swr: {threshold: 1e-4, period: 512}
+      fire: {iterations: 20}
+      l2_er: {rho: 1e-4, strength: 5e-4}
+      hare_tortoise: {mu: 0.9999, period: 1960}
+      boundary_shrink: {body: 0.2, head: 0.2}
+      regrama: {tau: 0.01}
+      spectral: {strength: 3e-3}
+      weight_clipping: {kappa: 1}
+      layer_norm+snr: {eta: 0.01}
+      snr+l2_init: {eta: 0.01, strength: 1e-4}
+      normalize_project: {}
+      deep_fourier: {}
+      crelu: {}
 
   - problems: [permuted_mnist]
     optimizers: [adam]

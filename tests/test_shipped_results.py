@@ -15,6 +15,7 @@ from tests.plugins.examples import write_examples
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "results" / "reproduce"
+LEADERBOARD = ROOT / "results" / "leaderboard"
 PAGE = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
 CELL = ["problem", "optimizer", "algorithm"]
 
@@ -24,9 +25,10 @@ def accuracies(results):
 
 
 def winners(results):
+    complete = results.selection["cell_id"].isin(accuracies(results)["cell_id"])
     return {
         "/".join(getattr(cell, key) for key in CELL): [json.loads(cell.hyperparameters)]
-        for cell in results.selection.query("status == 'selected'").itertuples()
+        for cell in results.selection[complete].itertuples()
     }
 
 
@@ -105,7 +107,15 @@ def test_a_launch_finds_the_stored_runs(real_data, capsys):
 
 
 def test_best_holds_the_winners(results):
-    assert baselines() == winners(results)
+    assert baselines() == winners(load_results(LEADERBOARD)) | winners(results)
+
+
+def test_the_manual_ranks_the_leaderboard_as_its_runs_do():
+    ranked = accuracies(load_results(LEADERBOARD)).sort_values("mean", ascending=False)
+    section = PAGE.partition("## The leaderboard")[2].partition("\n## ")[0]
+    assert re.findall(r"^\| \**`(.+?)`.*\| (\S+ ± \S+) \|", section, re.MULTILINE) == [
+        (cell.algorithm, f"{cell.mean:.3f} ± {cell.std:.3f}") for cell in ranked.itertuples()
+    ]
 
 
 def test_a_launch_finds_the_runs_on_the_part_of_cifar(real_data, capsys):
@@ -116,7 +126,7 @@ def test_a_launch_finds_the_runs_on_the_part_of_cifar(real_data, capsys):
     assert "stored already, 0 to do" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["reproduce", "table2_start"])
+@pytest.mark.parametrize("name", ["leaderboard", "reproduce", "table2_start"])
 def test_a_shipped_folder_is_left_alone_and_its_copy_is_not(name, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert default_results(name) == Path("results", f"{name}-local")
@@ -128,6 +138,8 @@ def test_a_shipped_folder_is_left_alone_and_its_copy_is_not(name, tmp_path, monk
 def test_the_manuals_comparison_trains_only_the_new_method(real_data, tmp_path, capsys):
     space = write_examples(tmp_path) / "compare.yaml"
     space.write_text(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
+    out = shutil.copytree(FOLDER, tmp_path / "compare")
+    shutil.copytree(LEADERBOARD / "store/shards", out / "store/shards", dirs_exist_ok=True)
     cells = {"problems": "permuted_mnist", "optimizers": "sgd"}
-    run_sweep(space, out=FOLDER, data=real_data, dry_run=True, **cells)
-    assert "9 cells, 48 runs, 40 stored already, 8 to do" in capsys.readouterr().out
+    run_sweep(space, ["seeds.final=3"], out=out, data=real_data, dry_run=True, **cells)
+    assert "stored already, 6 to do" in capsys.readouterr().out

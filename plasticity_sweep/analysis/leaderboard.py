@@ -24,7 +24,7 @@ _CAPTION = (
     "ranks last and scores 0. Intervals are 95%, over the final seeds of these same problems, and "
     "say nothing of other problems. Cost is the final runs' time per step as they were trained: "
     "the median over problems, and the geometric mean of its ratio to the cheapest algorithm on "
-    "the same kind of device."
+    "the same kind of device. Runs from different machines differ in cost for that reason too."
 )
 _COLUMNS = [
     Column("Algorithm"),
