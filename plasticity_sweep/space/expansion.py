@@ -79,10 +79,10 @@ def expand(blocks: Sequence[Entry]) -> dict[Cell, Entry]:
 def _agreed_cell(
     templates: Sequence[_Template], problem: Problem, varied: set[str]
 ) -> tuple[Cell, Entry]:
-    """The one cell that they define. A replaceable one counts only where all are replaceable."""
+    """The one cell that they define. Where all are replaceable, the first one counts."""
     replaceable = [template for template in templates if template.replaceable]
     firm = [template for template in templates if not template.replaceable]
-    first, *others = firm or replaceable
+    first, *others = firm or replaceable[:1]
     cell = _cell(first, problem, varied)
     for other in others:
         if _cell(other, problem, varied) != cell:
@@ -90,8 +90,10 @@ def _agreed_cell(
                 f"the cell {cell.label} is defined differently at "
                 f"{first.entry.origin}. Blocks never merge: keep one definition."
             )
-    if firm and replaceable:
-        cell = replace(cell, replaces=replaceable[0].entry.origin)
+    # Compared as written, since one that gives way need not be valid.
+    replaced = [t for t in replaceable if (t.grid, t.tuning) != (first.grid, first.tuning)]
+    if replaced:
+        cell = replace(cell, replaces=replaced[0].entry.origin)
     return cell, first.problems.entry
 
 

@@ -30,6 +30,10 @@ from plasticity_sweep.space.writing import write_space
 from plasticity_sweep.space_files import absolute_path, find_space
 
 
+def _first_and_count(cells: Sequence[Cell]) -> str:
+    return cells[0].label + (f" and {len(cells) - 1} more" if cells[1:] else "")
+
+
 @dataclass(frozen=True)
 class Space:
     name: str
@@ -43,20 +47,20 @@ class Space:
         return [*self._replaced(), *self._unpruned(), *self._late_intervals()]
 
     def _replaced(self) -> list[str]:
+        cells = [cell for cell in self.cells if cell.replaces]
+        if not cells:
+            return []
         return [
-            f"{cell.label}: another block defines it too, so its settings at {cell.replaces} "
-            "are not used."
-            for cell in self.cells
-            if cell.replaces
+            f"{_first_and_count(cells)}: another block defines it differently, so settings such as "
+            f"those at {cells[0].replaces} are not used."
         ]
 
     def _unpruned(self) -> list[str]:
-        labels = [cell.label for cell in self.cells if cell.prune_asked and not cell.prune]
-        if not labels:
+        cells = [cell for cell in self.cells if cell.prune_asked and not cell.prune]
+        if not cells:
             return []
-        more = f" and {len(labels) - 1} more" if labels[1:] else ""
         return [
-            f"{labels[0]}{more}: `prune` is off, since it is exact only for a grid that is "
+            f"{_first_and_count(cells)}: `prune` is off, since it is exact only for a grid that is "
             "selected by `mean_loss`. Every configuration runs in full."
         ]
 

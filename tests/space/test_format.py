@@ -158,11 +158,24 @@ def test_a_replaced_cell_need_not_be_valid(load):
     assert len(cell.configurations) == 2
 
 
-@pytest.mark.parametrize("replaceable", ["true", "false"])
-def test_cells_of_equal_standing_must_agree(load, replaceable):
+def test_a_baseline_that_is_restated_gives_no_warning(load):
+    text = "include: [best]\nproblems: [permuted_mnist]\noptimizers: [sgd]\nseeds: {tune: 0}\n"
+    assert not load(text + "algorithms: {snr: {eta: 0.02}}").warnings()
+
+
+@pytest.mark.parametrize(("first", "second"), [("reproduce", "best"), ("best", "reproduce")])
+def test_of_two_replaceable_cells_the_first_counts(load, first, second):
+    both = load(f"include: [{first}, {second}]")
+    alone = {name: by_label(load(f"include: [{name}]")) for name in (first, second)}
+    assert by_label(both) == alone[second] | alone[first]
+    (warning,) = [warning for warning in both.warnings() if "are not used" in warning]
+    assert re.search(rf"and 47 more: .*{second}\.yaml:\d+", warning)
+
+
+def test_cells_that_are_not_replaceable_must_agree(load):
     blocks = "blocks: [{seeds: {final: 1}}, {seeds: {final: 2}}]"
     with pytest.raises(InputError, match="permuted_mnist/sgd/none is defined differently"):
-        load(PLAIN + blocks, f"replaceable={replaceable}")
+        load(PLAIN + blocks)
 
 
 def test_paths_start_from_the_file_that_names_them(write, tmp_path, monkeypatch):
