@@ -149,7 +149,9 @@ def _difference(one: PlannedCell, other: PlannedCell) -> str | None:
         elif not all(same_proposal(x, theirs.hyperparameters.get(key)) for key, x in proposals):
             return "its searches proposed different configurations"
     # Ids come first, since release 0.1 recorded no hash of the code alone.
-    if one.configs and other.configs and not all(same_code or [one.code_hash == other.code_hash]):
+    if not same_code and one.configs and other.configs:
+        same_code.append(one.code_hash == other.code_hash)
+    if not all(same_code):
         return "the code or version of its algorithm or optimizer differs"
     return None
 

@@ -299,3 +299,9 @@ class Cell:
             varied=tuple(stored["varied"]),
             select_by=stored.get("select_by", MEAN_LOSS),
         )
+
+
+def labels(cells: Sequence[Cell], most: int = 24) -> str:
+    more = len(cells) - most
+    listed = ", ".join(cell.label for cell in cells[:most])
+    return listed + (f" and {more} more" if more > 0 else "")

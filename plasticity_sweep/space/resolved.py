@@ -19,7 +19,7 @@ from plasticity_sweep.plugins.loading import (
 )
 from plasticity_sweep.settings import canonical_name
 from plasticity_sweep.space.blocks import read_outline
-from plasticity_sweep.space.cells import Cell
+from plasticity_sweep.space.cells import Cell, labels
 from plasticity_sweep.space.documents import read_file
 from plasticity_sweep.space.entries import Entry
 from plasticity_sweep.space.expansion import expand
@@ -28,10 +28,6 @@ from plasticity_sweep.space.overrides import Overrides, apply_overrides
 from plasticity_sweep.space.portable import portable_names
 from plasticity_sweep.space.writing import write_space
 from plasticity_sweep.space_files import absolute_path, find_space
-
-
-def _first_and_count(cells: Sequence[Cell]) -> str:
-    return cells[0].label + (f" and {len(cells) - 1} more" if cells[1:] else "")
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Space:
         if not cells:
             return []
         return [
-            f"{_first_and_count(cells)}: another block defines it differently, so settings such as "
+            f"{labels(cells, most=1)}: another block defines it differently, so settings such as "
             f"those at {cells[0].replaces} are not used."
         ]
 
@@ -60,7 +56,7 @@ class Space:
         if not cells:
             return []
         return [
-            f"{_first_and_count(cells)}: `prune` is off, since it is exact only for a grid that is "
+            f"{labels(cells, most=1)}: `prune` is off, since it is exact only for a grid that is "
             "selected by `mean_loss`. Every configuration runs in full."
         ]
 

@@ -5,7 +5,7 @@ import json
 import math
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from rich.table import Table
 from plasticity_sweep.gpu_costs import GPUS, gpu_named
 from plasticity_sweep.results import Results
 from plasticity_sweep.settings import Value
-from plasticity_sweep.space import Cell
+from plasticity_sweep.space.cells import Cell, labels
 from plasticity_sweep.sweep.plan import CellPlan, Plan
 from plasticity_sweep.sweep.request import Sweep
 from plasticity_sweep.wording import counted, dollars, duration, say
@@ -24,7 +24,6 @@ from plasticity_sweep.wording import counted, dollars, duration, say
 _LOG_WIDTH = 240
 #: The share of a sweep's GPU time from which a saving is shown.
 _WORTH_MENTIONING = 0.02
-_MOST_LISTED = 24
 
 
 def console() -> Console:
@@ -42,12 +41,6 @@ def console() -> Console:
 
 def swept_values(cell: Cell, hyperparameters: Mapping[str, Value]) -> str:
     return " ".join(f"{key}={_short(hyperparameters[key])}" for key in cell.swept)
-
-
-def labels(cells: Sequence[Cell]) -> str:
-    more = len(cells) - _MOST_LISTED
-    listed = ", ".join(cell.label for cell in cells[:_MOST_LISTED])
-    return listed + (f" and {more} more" if more > 0 else "")
 
 
 def show_plan(plan: Plan) -> None:

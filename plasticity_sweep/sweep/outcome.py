@@ -2,7 +2,8 @@
 
 from plasticity_sweep import cli
 from plasticity_sweep.results import Results, refresh
-from plasticity_sweep.sweep.display import labels, show_results
+from plasticity_sweep.space.cells import labels
+from plasticity_sweep.sweep.display import show_results
 from plasticity_sweep.sweep.request import Sweep
 from plasticity_sweep.sweep.sharding import WHOLE
 from plasticity_sweep.sweep.state import SweepState
