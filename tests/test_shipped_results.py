@@ -25,10 +25,9 @@ def accuracies(results):
 
 
 def winners(results):
-    complete = results.selection["cell_id"].isin(accuracies(results)["cell_id"])
     return {
         "/".join(getattr(cell, key) for key in CELL): [json.loads(cell.hyperparameters)]
-        for cell in results.selection[complete].itertuples()
+        for cell in results.selection.query("status == 'selected'").itertuples()
     }
 
 
@@ -113,7 +112,7 @@ def test_best_holds_the_winners(results):
 def test_the_manual_ranks_the_leaderboard_as_its_runs_do():
     ranked = accuracies(load_results(LEADERBOARD)).sort_values("mean", ascending=False)
     section = PAGE.partition("## The leaderboard")[2].partition("\n## ")[0]
-    assert re.findall(r"^\| \**`(.+?)`.*\| (\S+ ± \S+) \|", section, re.MULTILINE) == [
+    assert re.findall(r"^\| `(.+?)`.*\| (\S+ ± \S+) \|", section, re.MULTILINE) == [
         (cell.algorithm, f"{cell.mean:.3f} ± {cell.std:.3f}") for cell in ranked.itertuples()
     ]
 
@@ -142,4 +141,4 @@ def test_the_manuals_comparison_trains_only_the_new_method(real_data, tmp_path, 
     shutil.copytree(LEADERBOARD / "store/shards", out / "store/shards", dirs_exist_ok=True)
     cells = {"problems": "permuted_mnist", "optimizers": "sgd"}
     run_sweep(space, ["seeds.final=3"], out=out, data=real_data, dry_run=True, **cells)
-    assert "stored already, 6 to do" in capsys.readouterr().out
+    assert "23 cells, 72 runs, 66 stored already, 6 to do" in capsys.readouterr().out

@@ -24,6 +24,13 @@ def source(sweep, monkeypatch):
     return PackSource(Meter(scheduler_of(sweep)), {}, Stop())
 
 
+@pytest.fixture
+def now(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("plasticity_sweep.sweep.progress.time.monotonic", lambda: now[0])
+    return now
+
+
 def test_a_death_is_told_from_an_exception_and_from_a_full_node():
     trace = 'Traceback (most recent call last):\n  File "x.py", line 1\nRuntimeError: CUDA error'
     raised = death_report(RayTaskError("train", trace, RuntimeError(), "ray::x", 1, "node"))
@@ -82,9 +89,8 @@ def test_a_log_shows_runs_done_the_trials_and_the_leader(tmp_path, capsys):
     assert "leader so far in toy/knob: level=2" in log
 
 
-def test_time_left_follows_the_pace_that_is_seen(sweep, monkeypatch):
-    now = [1.0]
-    monkeypatch.setattr("plasticity_sweep.sweep.progress.time.monotonic", lambda: now[0])
+def test_time_left_follows_the_pace_that_is_seen(sweep, now):
+    now[0] = 1.0
     meter = Meter(scheduler_of(sweep, slots=1))
     pack = meter.scheduler.next_pack()
     size = pack.size
@@ -96,9 +102,7 @@ def test_time_left_follows_the_pace_that_is_seen(sweep, monkeypatch):
     assert meter.seconds_left() == pytest.approx(10 * run_tasks_left, rel=0.15)
 
 
-def test_time_left_is_no_less_than_the_slowest_pack_needs(sweep, monkeypatch):
-    now = [0.0]
-    monkeypatch.setattr("plasticity_sweep.sweep.progress.time.monotonic", lambda: now[0])
+def test_time_left_is_no_less_than_the_slowest_pack_needs(sweep, now):
     meter = Meter(scheduler_of(sweep))
     fast = meter.scheduler.next_pack()
     slow = meter.scheduler.next_pack()
@@ -119,9 +123,9 @@ def test_time_left_is_no_less_than_the_slowest_pack_needs(sweep, monkeypatch):
 
 
 @pytest.mark.parametrize(("lag", "slots"), [(0.5, 2), (60, 2), (0.5, 64)])
-def test_tasks_that_take_minutes_give_a_steady_rate_and_time_left(sweep, monkeypatch, lag, slots):
-    now = [0.0]
-    monkeypatch.setattr("plasticity_sweep.sweep.progress.time.monotonic", lambda: now[0])
+def test_tasks_that_take_minutes_give_a_steady_rate_and_time_left(
+    sweep, now, monkeypatch, lag, slots
+):
     meter = Meter(scheduler_of(sweep, slots))
     packs = [meter.scheduler.next_pack(), meter.scheduler.next_pack()]
     per_round = sum(pack.size for pack in packs)
